@@ -1,0 +1,1 @@
+"""Stores, batches and the readers of users' files."""

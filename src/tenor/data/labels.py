@@ -1,0 +1,47 @@
+"""Label ranges, and the common scale on which every network works."""
+
+import numpy as np
+
+from tenor.errors import TenorError
+
+LabelRange = tuple[float, float]
+
+CLASSES = ("negative", "neutral", "positive")
+LIMIT = 3.0
+COMMON_RANGE: LabelRange = (-LIMIT, LIMIT)
+
+
+def convert(values: np.ndarray, source: LabelRange, target: LabelRange = COMMON_RANGE) -> np.ndarray:
+    """Map values linearly from one range to another; the middle of a range is neutral."""
+    if tuple(source) == tuple(target):
+        return values
+    stretch = (target[1] - target[0]) / (source[1] - source[0])
+    return (values - sum(source) / 2) * stretch + sum(target) / 2
+
+
+def classes_of(scores: np.ndarray, neutral: tuple[float, float] = (0.0, 0.0)) -> np.ndarray:
+    """Indices into CLASSES: below, inside and above the neutral band of the common scale."""
+    return 1 + (scores > neutral[1]).astype(np.int64) - (scores < neutral[0])
+
+
+def infer_range(labels: np.ndarray) -> LabelRange | None:
+    """The smallest of ±1, ±2, ±3 that holds the labels, or None if they look like another scale."""
+    known = labels[~np.isnan(labels)]
+    if not len(known) or known.min() >= 0:
+        return None
+    size = np.abs(known)
+    # Old releases of CMU-MOSEI have a few labels just past 3.
+    if size.max() > LIMIT + 1 or np.mean(size > LIMIT + 1e-6) > 0.002:
+        return None
+    limit = float(min(np.ceil(size.max() - 1e-6), LIMIT))
+    return (-limit, limit)
+
+
+def check_range(labels: np.ndarray, stated: LabelRange) -> LabelRange:
+    low, high = map(float, stated)
+    if not (low < high and np.isfinite([low, high]).all()):
+        raise TenorError(f"--label-range needs LOW below HIGH, but got {low:g} and {high:g}.")
+    outside = labels[(labels < low - 1e-6) | (labels > high + 1e-6)]
+    if len(outside):
+        raise TenorError(f"The label {outside[0]:g} lies outside --label-range {low:g} {high:g}.")
+    return (low, high)

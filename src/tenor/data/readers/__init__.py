@@ -1,0 +1,1 @@
+"""Readers of users' files. `inputs.read_input` chooses among them."""

@@ -1,0 +1,56 @@
+"""The IEMOCAP release folder."""
+
+import re
+from pathlib import Path
+
+import polars as pl
+
+from tenor.data.readers.tables import encoding_of
+from tenor.data.store import Store
+from tenor.errors import TenorError
+
+# Surprise, "other" and turns without agreement have no polarity, and are left out.
+_SCORES = {"hap": 1.0, "exc": 1.0, "neu": 0.0, "ang": -1.0, "sad": -1.0, "fru": -1.0, "fea": -1.0, "dis": -1.0}
+_SPLITS = {"4": "valid", "5": "test"}
+_TURN = re.compile(r"^\[(\d+\.?\d*) - (\d+\.?\d*)\]\s+(Ses0(\d)([FM])\w*_([FM])\d+)\s+(\w+)", re.MULTILINE)
+_WORDS = re.compile(r"^(Ses\w+) \[[\d.-]+\]:[ \t]*(.*)$", re.MULTILINE)
+
+
+def is_iemocap(folder: Path) -> bool:
+    return any(folder.glob("Session[1-5]/dialog/EmoEvaluation"))
+
+
+def _text_of(path: Path) -> str:
+    return path.read_text(encoding_of(path)) if path.exists() else ""
+
+
+def read_iemocap(folder: Path) -> Store:
+    rows = []
+    for path in sorted(folder.glob("Session[1-5]/dialog/EmoEvaluation/Ses*.txt")):
+        dialog, session = path.stem, path.parents[2]
+        words = dict(_WORDS.findall(_text_of(session / "dialog/transcriptions" / path.name)))
+        video = session / f"dialog/avi/DivX/{dialog}.avi"
+        sound = session / f"dialog/wav/{dialog}.wav"
+        for start, end, turn, number, marked, speaker, emotion in _TURN.findall(_text_of(path)):
+            if emotion in _SCORES:
+                own_sound = session / f"sentences/wav/{dialog}/{turn}.wav"
+                audio = own_sound if own_sound.exists() else sound
+                rows.append(
+                    {
+                        "id": turn,
+                        "text": words.get(turn, "").strip() or None,
+                        "audio": str(audio) if audio.exists() else None,
+                        "video": str(video) if video.exists() else None,
+                        "start": float(start),
+                        "end": float(end),
+                        "label": _SCORES[emotion],
+                        "split": _SPLITS.get(number, "train"),
+                        "group": dialog,
+                        "emotion": emotion,
+                        "picture_half": "left" if marked == speaker else "right",
+                        "audio_is_cut": own_sound.exists(),
+                    }
+                )
+    if not rows:
+        raise TenorError(f"{folder} looks like IEMOCAP, but its EmoEvaluation files hold no labelled turn.")
+    return Store(pl.DataFrame(rows, infer_schema_length=None), {}, {}, (-1.0, 1.0), True)

@@ -1,0 +1,22 @@
+"""Errors that a user can put right."""
+
+from collections.abc import Iterable
+
+
+class TenorError(Exception):
+    """A mistake in the input or the request. The message says how to fix it."""
+
+
+class UnreadableMedia(TenorError):
+    """One media file can't be used. Other rows are not affected."""
+
+
+class PretrainedUnavailable(TenorError):
+    """A pretrained file is not on this machine and could not be fetched."""
+
+
+def some_of(names: Iterable[object], most: int = 5) -> str:
+    """The first few names, for a message."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest

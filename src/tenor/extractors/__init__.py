@@ -1,0 +1,1 @@
+"""Raw input to features: media decoding, one file per extractor, and the cache."""

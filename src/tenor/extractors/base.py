@@ -1,0 +1,33 @@
+"""What a media extractor does."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import torch
+
+from tenor.data.fingerprint import Fingerprint
+
+if TYPE_CHECKING:
+    from tenor.extractors.media import Clip
+
+
+class MediaExtractor:
+    """Reading and encoding are apart, so that pieces of many short clips share one pass.
+
+    Weights load on first use: a clip with no face never needs the face encoder.
+    """
+
+    batch_size: ClassVar[int] = 1
+
+    def __init__(self, fingerprint: Fingerprint, device: torch.device) -> None:
+        self.fingerprint = fingerprint
+        self.device = device
+
+    def read(self, clip: "Clip") -> Iterator[np.ndarray]:
+        """The clip's pieces, such as utterances or face crops. No pieces means that the modality is absent."""
+        raise NotImplementedError
+
+    def encode(self, pieces: list[np.ndarray]) -> list[np.ndarray]:
+        """Steps (steps, width) for each piece."""
+        raise NotImplementedError

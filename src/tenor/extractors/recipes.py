@@ -1,0 +1,76 @@
+"""Recipes: which extractor makes each modality."""
+
+import re
+from collections.abc import Iterable
+from importlib import import_module
+
+import torch
+
+from tenor.data.fingerprint import Fingerprint
+from tenor.errors import TenorError
+from tenor.extractors import pretrained
+from tenor.extractors.base import MediaExtractor
+
+Recipe = dict[str, Fingerprint]
+
+# Hub name, digest of the weights, commit. Pinned here so that nothing is fetched until it is needed.
+_MPNET = (
+    "sentence-transformers/paraphrase-multilingual-mpnet-base-v2",
+    "09fd6de32abb66b8a1265c65c7d56447",
+    "4328cf26390c98c5e3c738b4460a05b95f4911f5",
+)
+_WHISPER = ("openai/whisper-base", "78b70980a808a310d434973ed6a2f76a", "e37978b90ca9030d5170a5c07aadb050351a65bb")
+_SIGLIP = (
+    "google/siglip-base-patch16-224",
+    "f6aceed339e3ec93fe49edf83a3ba811",
+    "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+)
+
+
+def _pinned(extractor: str, weights: tuple[str, str, str], **options: int) -> Fingerprint:
+    name, revision, commit = weights
+    return Fingerprint(extractor, name, revision, options, commit)
+
+
+TRANSCRIBER = _pinned("transcript", _WHISPER)
+DEFAULT: Recipe = {
+    "text": _pinned("text", _MPNET),
+    "audio": _pinned("voice", _WHISPER, layers=6),
+    "vision": _pinned("face", _SIGLIP, side=96, per_second=2),
+    "image": _pinned("picture", _SIGLIP, side=128),
+}
+
+# Imported on first use, since their libraries are slow to load.
+_MEDIA_EXTRACTORS = {
+    "transcript": ("transcript", "Transcriber"),
+    "voice": ("voice", "VoiceExtractor"),
+    "librosa": ("acoustic", "AcousticExtractor"),
+    "face": ("face", "FaceExtractor"),
+    "picture": ("picture", "PictureExtractor"),
+}
+_LOADED: dict[tuple[str, torch.device], MediaExtractor] = {}
+
+
+def can_extract(fingerprint: Fingerprint) -> bool:
+    """False for features that came ready-made from a file."""
+    return fingerprint.extractor in ("text", *_MEDIA_EXTRACTORS)
+
+
+def media_extractor(fingerprint: Fingerprint, device: torch.device) -> MediaExtractor:
+    key = (fingerprint.key, device)
+    if key not in _LOADED:
+        module, name = _MEDIA_EXTRACTORS[fingerprint.extractor]
+        _LOADED[key] = getattr(import_module(f"tenor.extractors.{module}"), name)(fingerprint, device)
+    return _LOADED[key]
+
+
+def named_recipe(name: str, text_encoder: str | None, texts: Iterable[str | None]) -> Recipe:
+    if name not in ("default", "casp"):
+        raise TenorError(f"--features is default or casp, not '{name}'.")
+    recipe = dict(DEFAULT) if name == "default" else {"audio": Fingerprint("librosa")}
+    if name == "casp" and not text_encoder:
+        chinese = [bool(re.search("[一-鿿]", text)) for text in texts if text]
+        text_encoder = f"google-bert/bert-base-{'chinese' if 2 * sum(chinese) > len(chinese) else 'uncased'}"
+    if text_encoder and text_encoder != _MPNET[0]:
+        return {"text": pretrained.pin("text", text_encoder), **{m: f for m, f in recipe.items() if m != "text"}}
+    return {"text": DEFAULT["text"], **recipe}

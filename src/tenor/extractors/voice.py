@@ -1,0 +1,32 @@
+"""How something is said: the states of a speech encoder, five steps a second."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from tenor.extractors import pretrained, speech
+from tenor.extractors.base import MediaExtractor
+from tenor.extractors.media import Clip
+from tenor.extractors.whisper import Whisper, load_whisper
+
+_STATES_PER_STEP = 10
+
+
+class VoiceExtractor(MediaExtractor):
+    @cached_property
+    def _whisper(self) -> Whisper:
+        return load_whisper(pretrained.model_folder(self.fingerprint), self.device)
+
+    def read(self, clip: Clip) -> Iterator[np.ndarray]:
+        return speech.utterances(clip)
+
+    @torch.inference_mode()
+    def encode(self, pieces: list[np.ndarray]) -> list[np.ndarray]:
+        steps = []
+        for samples in pieces:
+            states = self._whisper.encode([samples], len(samples), self.fingerprint.options["layers"])
+            steps.append(F.avg_pool1d(states[0].T, _STATES_PER_STEP, ceil_mode=True).T.cpu().numpy())
+        return steps

@@ -1,0 +1,82 @@
+"""From a labelled store to a calibrated scorer."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import torch
+
+from tenor.calibration import LEAST_SAMPLES, Calibration, conformal_reach, neutral_band, pattern_name
+from tenor.data.fingerprint import digest
+from tenor.data.scaling import Scaling
+from tenor.data.splits import shuffled_positions
+from tenor.data.store import Store
+from tenor.errors import TenorError
+from tenor.methods import find_method
+from tenor.nn.network import Shape, Task
+from tenor.progress import log
+from tenor.scorer import Scorer
+from tenor.training import Labelled, Run, Trainer, seeded
+
+_LEAST_TRAINING_SAMPLES = 4
+_MOST_MODALITIES_IN_PATTERNS = 5
+
+
+def training_splits(store: Store) -> tuple[Store, Store]:
+    """Labelled training and validation samples. Validation is cut from training, by group, if there is none."""
+    store.known_range()
+    usable = ~np.isnan(store.labels) & store.presence().any(1)
+    train, valid = store.select(usable & store.in_split("train")), store.select(usable & store.in_split("valid"))
+    if len(train) < _LEAST_TRAINING_SAMPLES:
+        raise TenorError(
+            f"Training needs at least {_LEAST_TRAINING_SAMPLES} labelled samples with features in the split 'train', "
+            f"and found {len(train)}."
+        )
+    if "split" not in store.samples.columns:
+        log.info("There is no split column, so 70% of the groups train, 15% validate and 15% are kept as 'test'.")
+    if not len(valid):
+        positions = shuffled_positions(train.groups)
+        held = positions >= min(0.85, positions.max())
+        train, valid = train.select(~held), train.select(held)
+    return train, valid
+
+
+def fit(
+    store: Store, method: str, task: Task | None, settings: Mapping[str, Any] | None, run: Run, device: torch.device
+) -> Scorer:
+    network_type = find_method(method)
+    parsed = network_type.settings_type.parse(settings, method)
+    task = task or ("classification" if store.labels_are_classes else "regression")
+    if task not in ("regression", "classification"):
+        raise TenorError(f"--task is regression or classification, not '{task}'.")
+    train, valid = training_splits(store)
+    train = train.only(name for name, sequences in train.features.items() if sequences.present.any())
+    valid = valid.only(train.features)
+    if network_type.pooled:
+        train, valid = train.pooled(), valid.pooled()
+    with seeded(run.seed, "initialisation"):
+        network = network_type(Shape(train.widths, task), parsed).to(device)
+    record = {"step": "train", "method": method, "seed": run.seed, "train": len(train), "valid": len(valid)}
+    scalings = {name: Scaling.fit(sequences) for name, sequences in train.features.items()}
+    scorer = Scorer(method, network, scalings, train.fingerprints, store.known_range(), history=(record,))
+    run.identity = digest(train.checksum(), valid.checksum(), task)
+    with seeded(run.seed, "fit"):
+        network.fit(Trainer(*(Labelled(scorer.feed(part), part.common_labels()) for part in (train, valid)), run))
+    return calibrate(scorer, valid)
+
+
+def calibrate(scorer: Scorer, valid: Store) -> Scorer:
+    """Interval widths for every pattern of modalities that the validation samples can be cut down to."""
+    names, labels = list(scorer.scalings), valid.common_labels()
+    patterns = {tuple(np.compress(row, names).tolist()) for row in np.unique(valid.presence(names), axis=0)}
+    sizes = range(len(names) + 1 if len(names) <= _MOST_MODALITIES_IN_PATTERNS else 2)
+    patterns |= {pattern for size in sizes for pattern in combinations(names, size)}
+    reach = {}
+    for pattern in sorted(patterns):
+        has = valid.presence(pattern).all(1)
+        if has.sum() >= LEAST_SAMPLES:
+            scores = scorer.score(valid.select(has).only(pattern))
+            reach[pattern_name(pattern)] = conformal_reach(np.abs(scores.score - labels[has]) / scores.spread)
+    return replace(scorer, calibration=Calibration(reach, neutral_band(scorer.score(valid).score, labels)))

@@ -1,0 +1,51 @@
+"""A method: typed settings, a network and a loss."""
+
+from typing import ClassVar, Generic, Self, TypeVar
+
+from pydantic import Field, model_validator
+
+from tenor.nn.network import Network, Shape
+from tenor.nn.transformer import Encoder
+from tenor.settings import Depth, Schedule, Share, Size
+from tenor.training import Trainer
+
+
+class MethodSettings(Schedule):
+    # The chance that a training sample loses one or two modalities, redrawn at each visit.
+    modality_dropout: float = Field(0.0, ge=0, le=1)
+    dropout: Share = 0.1
+
+
+class TransformerSettings(MethodSettings):
+    width: Size = 40
+    heads: Size = 8
+    layers: Depth = 5
+    embedding_dropout: Share = 0.25
+    # Dropout on attention weights rules out the fused kernel on a CPU.
+    attention_dropout: Share = 0.0
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        return self
+
+    def encoder(self, width: int | None = None, layers: int | None = None) -> Encoder:
+        return Encoder(width or self.width, self.heads, layers or self.layers, self.dropout, self.attention_dropout)
+
+
+S = TypeVar("S", bound=MethodSettings)
+
+
+class Method(Network, Generic[S]):
+    settings_type: ClassVar[type[MethodSettings]]
+    # True if the network reads only each sequence's mean, so that pooled features are enough.
+    pooled: ClassVar[bool] = False
+
+    def __init__(self, shape: Shape, settings: S) -> None:
+        super().__init__(shape)
+        self.settings = settings
+
+    def fit(self, trainer: Trainer) -> None:
+        """Override this to add stages, such as a teacher."""
+        trainer.optimise("Training", self, self.settings, self.settings.modality_dropout)

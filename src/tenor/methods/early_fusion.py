@@ -1,0 +1,57 @@
+"""CASP's early-fusion backbone (Guo et al. 2025): one encoder over the modalities joined in time."""
+
+import torch
+from torch import Tensor, nn
+
+from tenor.data.batch import Batch
+from tenor.methods.base import Method, TransformerSettings
+from tenor.nn.dropout import dropout
+from tenor.nn.heads import ResidualHead
+from tenor.nn.network import Group, Output, Shape
+from tenor.nn.packing import pack
+from tenor.nn.transformer import Embedding, Tokens
+
+
+class EarlyFusion(Method[TransformerSettings]):
+    settings_type = TransformerSettings
+
+    def __init__(self, shape: Shape, settings: TransformerSettings) -> None:
+        super().__init__(shape, settings)
+        # The bias tells the encoder which modality a step came from.
+        self.embeddings = nn.ModuleList(
+            Embedding(features, settings.width, 0.0, bias=True) for features in shape.widths.values()
+        )
+        self.encoder = settings.encoder()
+        self.head = ResidualHead(settings.width, shape.outputs, settings.dropout)
+
+    def parameter_group(self, group: Group) -> list[nn.Parameter]:
+        if group == "fusion":
+            return self.encoder.layers[-1].attention.projections()
+        return super().parameter_group(group)
+
+    def _project(self, batch: Batch) -> Tensor:
+        """(samples, all modalities' steps, width)"""
+        parts = []
+        for name, embedding in zip(self.modalities, self.embeddings, strict=True):
+            steps = embedding.steps(batch.values[name], batch.masks[name])
+            parts.append(steps.new_zeros(*batch.masks[name].shape, steps.shape[1]).index_put((batch.masks[name],), steps))
+        return torch.cat(parts, 1)
+
+    def _joined_mask(self, batch: Batch) -> Tensor:
+        return torch.cat([batch.masks[name] for name in self.modalities], 1)
+
+    def _encode(self, projected: Tensor, mask: Tensor) -> Tensor:
+        (layout,) = pack([mask])
+        states = layout.spread(projected[mask]) + layout.encode_positions(self.settings.width)
+        tokens = Tokens(dropout(states, self.settings.embedding_dropout, self.training), layout)
+        return self.encoder(tokens, only=layout.first)
+
+    def forward(self, batch: Batch) -> Output:
+        fused = self._encode(self._project(batch), self._joined_mask(batch))
+        return Output(self.head(fused), fused)
+
+    def embed_views(self, batch: Batch, reduced: Batch) -> tuple[Tensor, Tensor]:
+        """Both views share one projection and one packed pass."""
+        masks = torch.cat([self._joined_mask(batch), self._joined_mask(reduced)])
+        original, dropped = self._encode(self._project(batch).repeat(2, 1, 1), masks).chunk(2)
+        return original, dropped

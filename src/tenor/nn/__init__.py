@@ -1,0 +1,1 @@
+"""Layers and losses that methods and adapters share."""

@@ -1,0 +1,24 @@
+"""Notices and progress bars. Both go to standard error, which keeps results pipeable."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("tenor")
+
+
+def progress(items: Iterable[Any] | None, description: str, total: int | None = None) -> Any:
+    """A bar that appears only once the work has proved long, and writes little into a log file."""
+    interactive = sys.stderr is not None and sys.stderr.isatty()
+    return tqdm(
+        items,
+        desc=description,
+        total=total,
+        leave=False,
+        delay=1 if interactive else 10,
+        mininterval=0.1 if interactive else 10,
+        maxinterval=60,
+    )

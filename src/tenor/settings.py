@@ -1,0 +1,47 @@
+"""Typed, validated settings, shared by methods and adapters."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tenor.errors import TenorError
+
+Count = Annotated[int, Field(ge=1, le=100_000)]
+Size = Annotated[int, Field(ge=1, le=4096)]
+Depth = Annotated[int, Field(ge=1, le=48)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any] | None, owner: str) -> Self:
+        """Values may be text, as `--set KEY=VALUE` gives them."""
+        try:
+            return cls(**{key.replace("-", "_"): value for key, value in (given or {}).items()})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = problem["loc"][0] if problem["loc"] else None
+            if problem["type"] == "extra_forbidden":
+                message = f"{owner} has no setting '{key}'. Its settings are: {', '.join(cls.model_fields)}."
+            elif key is None:
+                message = f"{owner}: {problem['msg'].removeprefix('Value error, ')}."
+            else:
+                message = f"{owner}: {key}={problem['input']} won't do. {problem['msg']}."
+            raise TenorError(message) from None
+
+
+class Schedule(Settings):
+    """AdamW with clipping and a step decay. The defaults are CASP's (section 4.3)."""
+
+    epochs: Count = 15
+    batch_size: Count = 24
+    learning_rate: Positive = 1e-3
+    weight_decay: Weight = 0.01
+    clip: Positive = 0.8
+    decay_every: Count = 10
+    decay: Positive = 0.1

@@ -1,0 +1,228 @@
+"""The one optimisation loop, which methods and adapters both use."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+from tenor.data import container
+from tenor.data.batch import Feed
+from tenor.data.fingerprint import digest
+from tenor.data.missing import drop_modalities
+from tenor.errors import TenorError
+from tenor.nn.losses import task_losses
+from tenor.nn.network import Example, Network
+from tenor.progress import log, progress
+from tenor.settings import Schedule
+
+Record = dict[str, np.ndarray]
+
+
+class Optimiser:
+    """Clipped AdamW on one flat vector. These networks have hundreds of tiny tensors, whose updates
+    one by one would cost a third of the step."""
+
+    def __init__(self, parameters: Sequence[nn.Parameter], schedule: Schedule) -> None:
+        self.parameters, self.schedule = list(parameters), schedule
+        weights = nn.utils.parameters_to_vector(self.parameters).detach()
+        nn.utils.vector_to_parameters(weights, self.parameters)
+        self._zeros = [torch.zeros_like(parameter).view(-1) for parameter in self.parameters]
+        self.state = {
+            "weights": weights,
+            "momentum": torch.zeros_like(weights),
+            "variance": torch.zeros_like(weights),
+            "steps": weights.new_zeros(()),
+        }
+
+    def step(self, loss: Tensor, epoch: int = 0) -> None:
+        if not loss.requires_grad:
+            return
+        schedule = self.schedule
+        parts = torch.autograd.grad(loss, self.parameters, allow_unused=True)
+        gradient = torch.cat([z if g is None else g.reshape(-1) for g, z in zip(parts, self._zeros, strict=True)])
+        gradient *= (schedule.clip / (gradient.norm() + 1e-6)).clamp(max=1)
+        weights, momentum, variance, steps = ([tensor] for tensor in self.state.values())
+        rate = schedule.learning_rate * schedule.decay ** (epoch // schedule.decay_every)
+        adamw(
+            weights, [gradient], momentum, variance, [], steps, fused=True, amsgrad=False, maximize=False,
+            beta1=0.9, beta2=0.999, eps=1e-8, lr=rate, weight_decay=schedule.weight_decay,
+        )  # fmt: skip
+
+
+@contextmanager
+def only_training(network: nn.Module, parameters: Sequence[nn.Parameter]) -> Iterator[None]:
+    """Freeze everything else, which also spares the backward pass those gradients."""
+    before = {parameter: parameter.requires_grad for parameter in network.parameters()}
+    network.requires_grad_(False)
+    for parameter in parameters:
+        parameter.requires_grad_(True)
+    try:
+        yield
+    finally:
+        for parameter, flag in before.items():
+            parameter.requires_grad_(flag)
+
+
+@contextmanager
+def seeded(*seed: object) -> Iterator[None]:
+    """Seed PyTorch for a block, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(int(digest(*seed)[:15], 16))
+        yield
+
+
+@dataclass
+class Run:
+    """One seeded run of one or more stages. With a `folder`, every epoch is saved, and a rerun resumes."""
+
+    seed: int
+    folder: Path | None = None
+    identity: str = ""  # the data and settings that all stages depend on
+    checkpoints: list[Path] = field(default_factory=list)
+
+    def optimise(
+        self,
+        stage: str,
+        network: nn.Module,
+        parameters: Sequence[nn.Parameter],
+        loss_of: Callable[[np.ndarray], Tensor],
+        samples: int,
+        schedule: Schedule,
+        validate: Callable[[], float] | None = None,
+        observe: Callable[[int], Record] | None = None,
+    ) -> Record:
+        """Minimise `loss_of(rows)`, and leave the network in evaluation mode.
+
+        With `validate`, the epoch with the lowest value is kept, otherwise the last. `observe(epoch)` runs
+        after each epoch. What it returns is gathered in the result, beside `loss` and `validation`.
+        """
+        optimiser = Optimiser(parameters, schedule)
+        state = {**optimiser.state, "best": optimiser.state["weights"].clone()}
+        path = self._checkpoint(stage, network, schedule)
+        record = _restore(path, state) or {"loss": np.zeros(0), "validation": np.zeros(0)}
+        batches, done = -(-samples // schedule.batch_size), len(record["loss"])
+        if 0 < done < schedule.epochs:
+            log.info("%s: resuming after epoch %d of %d.", stage, done, schedule.epochs)
+        with only_training(network, parameters), progress(None, stage, (schedule.epochs - done) * batches) as bar:
+            for epoch in range(done, schedule.epochs):
+                network.train()
+                total = torch.zeros(())
+                # Seeding each epoch makes a resumed run equal to an unbroken one.
+                with seeded(self.seed, stage, epoch):
+                    for rows in np.array_split(torch.randperm(samples).numpy(), batches):
+                        loss = loss_of(rows)
+                        optimiser.step(loss, epoch)
+                        total = total + loss.detach()
+                        bar.update()
+                    if not state["weights"].isfinite().all():
+                        raise TenorError(f"{stage} diverged in epoch {epoch + 1}. Lower the learning_rate setting.")
+                    network.eval()
+                    record["loss"] = np.append(record["loss"], float(total) / batches)
+                    record |= observe(epoch + 1) if observe else {}
+                    if validate:
+                        record["validation"] = np.append(record["validation"], validate())
+                if not validate or record["validation"].argmin() == epoch:
+                    state["best"].copy_(state["weights"])
+                _save(path, state, record)
+        state["weights"].copy_(state["best"])
+        network.eval()
+        return record
+
+    def _checkpoint(self, stage: str, network: nn.Module, schedule: Schedule) -> Path | None:
+        if self.folder is None:
+            return None
+        start = [zlib.crc32(tensor.cpu().numpy().tobytes()) for tensor in network.state_dict().values()]
+        self.checkpoints.append(self.folder / digest(self.identity, self.seed, stage, start, schedule.model_dump()))
+        return self.checkpoints[-1]
+
+    def discard_checkpoints(self) -> None:
+        for path in self.checkpoints:
+            path.unlink(missing_ok=True)
+
+
+def _save(path: Path | None, state: dict[str, Tensor], record: Record) -> None:
+    if path is not None:
+        arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
+        container.write(path, "checkpoint", {"record": list(record)}, arrays | record)
+
+
+def _restore(path: Path | None, state: dict[str, Tensor]) -> Record | None:
+    if path is None or not path.exists():
+        return None
+    contents = container.read(path, "checkpoint")
+    for name, tensor in state.items():
+        tensor.copy_(torch.tensor(contents.arrays[name]))
+    return {name: contents.arrays[name].copy() for name in contents.header["record"]}
+
+
+@dataclass(frozen=True)
+class Labelled:
+    feed: Feed
+    targets: np.ndarray  # (samples,) on the common scale
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def example(self, rows: np.ndarray, dropout: float = 0.0) -> Example:
+        full = self.feed[rows]
+        target = torch.from_numpy(self.targets[rows]).to(self.feed.device, torch.float32)
+        return Example(drop_modalities(full, dropout), full, target)
+
+    def complete(self) -> "Labelled":
+        """The samples that have every modality, or all samples if none does."""
+        whole = self.feed.store.presence(self.feed.scalings).all(1)
+        return Labelled(self.feed.select(whole), self.targets[whole]) if whole.any() else self
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Supervised training, as a method's `fit` sees it."""
+
+    train: Labelled
+    valid: Labelled
+    run: Run
+
+    def on_complete_samples(self) -> "Trainer":
+        return replace(self, train=self.train.complete(), valid=self.valid.complete())
+
+    def optimise(
+        self,
+        stage: str,
+        network: Network,
+        schedule: Schedule,
+        dropout: float = 0.0,
+        loss: Callable[[Example], Tensor] | None = None,
+        parameters: Sequence[nn.Parameter] | None = None,
+        after_epoch: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Train, and keep the epoch with the lowest validation loss under the same modality dropout."""
+        loss_of = loss or network.loss
+
+        def validate() -> float:
+            after_epoch()
+            return self.validation_loss(network, dropout)
+
+        self.run.optimise(
+            stage,
+            network,
+            list(network.parameters()) if parameters is None else parameters,
+            lambda rows: loss_of(self.train.example(rows, dropout)),
+            len(self.train),
+            schedule,
+            validate,
+        )
+        after_epoch()
+
+    def validation_loss(self, network: Network, dropout: float = 0.0) -> float:
+        total = 0.0
+        with torch.no_grad(), seeded(self.run.seed, "validation"):
+            for rows in self.valid.feed.by_length():
+                example = self.valid.example(rows, dropout)
+                total += float(task_losses(network(example.batch).prediction, example.target).sum())
+        return total / len(self.valid)
