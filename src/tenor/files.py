@@ -13,6 +13,8 @@ from tenor.errors import TenorError
 
 PathLike = str | os.PathLike[str]
 
+BUNDLED_MODEL = Path(__file__).with_name("bundled.tenor")
+
 
 def cache_folder(*parts: str) -> Path:
     """A folder in the cache. It holds transcripts and features, so only its owner may open it."""

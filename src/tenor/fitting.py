@@ -16,7 +16,6 @@ from tenor.data.store import Store
 from tenor.errors import TenorError
 from tenor.methods import find_method
 from tenor.nn.network import Shape, Task
-from tenor.progress import log
 from tenor.scorer import Scorer
 from tenor.training import Labelled, Run, Trainer, seeded
 
@@ -34,8 +33,6 @@ def training_splits(store: Store) -> tuple[Store, Store]:
             f"Training needs at least {_LEAST_TRAINING_SAMPLES} labelled samples with features in the split 'train', "
             f"and found {len(train)}."
         )
-    if "split" not in store.samples.columns:
-        log.info("There is no split column, so 70% of the groups train, 15% validate and 15% are kept as 'test'.")
     if not len(valid):
         positions = shuffled_positions(train.groups)
         held = positions >= min(0.85, positions.max())

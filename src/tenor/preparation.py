@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 import torch
 
-from tenor.data.fingerprint import Fingerprint
+from tenor.data.fingerprint import Fingerprint, digest
 from tenor.data.labels import LabelRange
 from tenor.data.missing import Missing, sample_random
 from tenor.data.readers.inputs import is_store, read_input
 from tenor.data.readers.manifest import CONTENT, no_content
 from tenor.data.sequences import Sequences, SequenceWriter
+from tenor.data.splits import draw_splits
 from tenor.data.store import ERROR, Store
 from tenor.errors import TenorError, some_of
 from tenor.extractors.pipeline import Extraction
@@ -48,6 +49,31 @@ class Input:
         if not store.features and not is_store(source) and not set(CONTENT) & set(store.samples.columns):
             raise no_content(str(source)[:200], store.samples)
         return cls(store if split in (None, "all") else store.split(str(split)), is_store(source), reading)
+
+    def for_training(self) -> "Input":
+        """Only the labelled training and validation samples, so that no other is extracted."""
+        store = self.store
+        store.known_range()
+        if "split" not in store.samples.columns:
+            log.info("There is no split column, so 70% of the groups train, 15% validate and 15% are kept as 'test'.")
+            store = replace(store, samples=store.samples.with_columns(split=pl.Series(draw_splits(store.groups))))
+        return replace(self, store=store.select(store.in_split("train") | store.in_split("valid")).labelled())
+
+    def for_evaluation(self, scorer: Scorer, split: str | None) -> "Input":
+        store = self.store
+        store.known_range()
+        # Scoring a model on the very file that it was trained on must not count its training samples.
+        trained_on = any(record.get("input") == self.identity() for record in scorer.history)
+        if split is None and (trained_on or (store.column("split") == "test").any()):
+            split = "test"
+            log.info("Evaluating the split 'test'. Choose another with --split.")
+        return replace(self, store=(store if split in (None, "all") else store.split(str(split))).labelled())
+
+    def identity(self) -> str:
+        return digest(self.store.ids, self.store.labels.tolist())
+
+    def without_labels(self) -> "Input":
+        return replace(self, store=replace(self.store, samples=self.store.samples.drop("label", strict=False)))
 
     def _wanted(self, known: Sequence[str]) -> tuple[Store, list[str]]:
         without = self.reading.get("without") or ()

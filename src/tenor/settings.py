@@ -11,6 +11,7 @@ Count = Annotated[int, Field(ge=1, le=100_000)]
 Size = Annotated[int, Field(ge=1, le=4096)]
 Depth = Annotated[int, Field(ge=1, le=48)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Chance = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 
@@ -45,3 +46,11 @@ class Schedule(Settings):
     clip: Positive = 0.8
     decay_every: Count = 10
     decay: Positive = 0.1
+
+
+class MethodSettings(Schedule):
+    # The chance that a training sample loses one or two modalities, redrawn at each visit.
+    modality_dropout: Chance = 0.0
+    dropout: Share = 0.1
+    # Stop after this many epochs without a better validation loss.
+    patience: Count = 5

@@ -16,10 +16,11 @@ from tenor.data.batch import Feed
 from tenor.data.fingerprint import digest
 from tenor.data.missing import drop_modalities
 from tenor.errors import TenorError
+from tenor.files import cache_folder
 from tenor.nn.losses import task_losses
 from tenor.nn.network import Example, Network
 from tenor.progress import log, progress
-from tenor.settings import Schedule
+from tenor.settings import MethodSettings, Schedule
 
 Record = dict[str, np.ndarray]
 
@@ -77,6 +78,17 @@ def seeded(*seed: object) -> Iterator[None]:
         yield
 
 
+@dataclass(frozen=True)
+class Selection:
+    """Keep the epoch with the lowest validation loss, and stop after `patience` epochs without a lower one."""
+
+    loss: Callable[[], float]
+    patience: int
+
+    def exhausted(self, losses: np.ndarray) -> bool:
+        return len(losses) > 0 and len(losses) - 1 - losses.argmin() >= self.patience
+
+
 @dataclass
 class Run:
     """One seeded run of one or more stages. With a `folder`, every epoch is saved, and a rerun resumes."""
@@ -84,7 +96,7 @@ class Run:
     seed: int
     folder: Path | None = None
     identity: str = ""  # the data and settings that all stages depend on
-    checkpoints: list[Path] = field(default_factory=list)
+    checkpoints: dict[str, Path] = field(default_factory=dict)  # by stage
 
     def optimise(
         self,
@@ -94,23 +106,28 @@ class Run:
         loss_of: Callable[[np.ndarray], Tensor],
         samples: int,
         schedule: Schedule,
-        validate: Callable[[], float] | None = None,
+        selection: Selection | None = None,
         observe: Callable[[int], Record] | None = None,
+        refresh: Callable[[], None] = lambda: None,
     ) -> Record:
         """Minimise `loss_of(rows)`, and leave the network in evaluation mode.
 
-        With `validate`, the epoch with the lowest value is kept, otherwise the last. `observe(epoch)` runs
-        after each epoch. What it returns is gathered in the result, beside `loss` and `validation`.
+        Without a `selection`, the last epoch is kept. `observe(epoch)` runs after each epoch.
+        What it returns is gathered in the result, beside `loss` and `validation`.
         """
         optimiser = Optimiser(parameters, schedule)
         state = {**optimiser.state, "best": optimiser.state["weights"].clone()}
         path = self._checkpoint(stage, network, schedule)
         record = _restore(path, state) or {"loss": np.zeros(0), "validation": np.zeros(0)}
         batches, done = -(-samples // schedule.batch_size), len(record["loss"])
-        if 0 < done < schedule.epochs:
+        if 0 < done < schedule.epochs and not (selection and selection.exhausted(record["validation"])):
             log.info("%s: resuming after epoch %d of %d.", stage, done, schedule.epochs)
+        network.eval()
+        refresh()
         with only_training(network, parameters), progress(None, stage, (schedule.epochs - done) * batches) as bar:
             for epoch in range(done, schedule.epochs):
+                if selection and selection.exhausted(record["validation"]):
+                    break
                 network.train()
                 total = torch.zeros(())
                 # Seeding each epoch makes a resumed run equal to an unbroken one.
@@ -123,27 +140,35 @@ class Run:
                     if not state["weights"].isfinite().all():
                         raise TenorError(f"{stage} diverged in epoch {epoch + 1}. Lower the learning_rate setting.")
                     network.eval()
+                    refresh()
                     record["loss"] = np.append(record["loss"], float(total) / batches)
                     record |= observe(epoch + 1) if observe else {}
-                    if validate:
-                        record["validation"] = np.append(record["validation"], validate())
-                if not validate or record["validation"].argmin() == epoch:
+                    if selection:
+                        record["validation"] = np.append(record["validation"], selection.loss())
+                if not selection or record["validation"].argmin() == epoch:
                     state["best"].copy_(state["weights"])
                 _save(path, state, record)
         state["weights"].copy_(state["best"])
-        network.eval()
+        refresh()
         return record
 
     def _checkpoint(self, stage: str, network: nn.Module, schedule: Schedule) -> Path | None:
         if self.folder is None:
             return None
         start = [zlib.crc32(tensor.cpu().numpy().tobytes()) for tensor in network.state_dict().values()]
-        self.checkpoints.append(self.folder / digest(self.identity, self.seed, stage, start, schedule.model_dump()))
-        return self.checkpoints[-1]
+        self.checkpoints[stage] = self.folder / digest(self.identity, self.seed, stage, start, schedule.model_dump())
+        return self.checkpoints[stage]
 
-    def discard_checkpoints(self) -> None:
-        for path in self.checkpoints:
-            path.unlink(missing_ok=True)
+
+@contextmanager
+def resumable_run(seed: int) -> Iterator[Run]:
+    """A run whose checkpoints lie in the cache until it has succeeded."""
+    if seed < 0:
+        raise TenorError(f"--seed must be zero or more, not {seed}.")
+    run = Run(seed, cache_folder("checkpoints"))
+    yield run
+    for path in run.checkpoints.values():
+        path.unlink(missing_ok=True)
 
 
 def _save(path: Path | None, state: dict[str, Tensor], record: Record) -> None:
@@ -188,36 +213,49 @@ class Trainer:
     valid: Labelled
     run: Run
 
-    def on_complete_samples(self) -> "Trainer":
-        return replace(self, train=self.train.complete(), valid=self.valid.complete())
+    @property
+    def device(self) -> torch.device:
+        return self.train.feed.device
+
+    def pretrain(self, stage: str, network: Network, settings: MethodSettings) -> None:
+        """Train a teacher on the complete samples, with nothing dropped."""
+        complete = replace(self, train=self.train.complete(), valid=self.valid.complete())
+        complete.optimise(stage, network, settings.model_copy(update={"modality_dropout": 0.0}))
 
     def optimise(
         self,
         stage: str,
         network: Network,
-        schedule: Schedule,
-        dropout: float = 0.0,
+        settings: MethodSettings,
         loss: Callable[[Example], Tensor] | None = None,
         parameters: Sequence[nn.Parameter] | None = None,
-        after_epoch: Callable[[], None] = lambda: None,
+        refresh: Callable[[], None] | None = None,
+        extra_rows: Callable[[], np.ndarray] | None = None,
     ) -> None:
-        """Train, and keep the epoch with the lowest validation loss under the same modality dropout."""
-        loss_of = loss or network.loss
+        """Train, and keep the epoch with the lowest validation loss under the same modality dropout.
 
-        def validate() -> float:
-            after_epoch()
-            return self.validation_loss(network, dropout)
+        `refresh` recomputes buffers from the weights, before and after each epoch. `extra_rows` join each batch.
+        """
+
+        def loss_of(rows: np.ndarray) -> Tensor:
+            rows = np.concatenate([rows, extra_rows()]) if extra_rows else rows
+            return (loss or network.loss)(self.train.example(rows, settings.modality_dropout))
+
+        def refreshed() -> None:
+            if refresh:
+                with torch.no_grad(), seeded(self.run.seed, "refresh"):
+                    refresh()
 
         self.run.optimise(
             stage,
             network,
             list(network.parameters()) if parameters is None else parameters,
-            lambda rows: loss_of(self.train.example(rows, dropout)),
+            loss_of,
             len(self.train),
-            schedule,
-            validate,
+            settings,
+            Selection(lambda: self.validation_loss(network, settings.modality_dropout), settings.patience),
+            refresh=refreshed,
         )
-        after_epoch()
 
     def validation_loss(self, network: Network, dropout: float = 0.0) -> float:
         total = 0.0

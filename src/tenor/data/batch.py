@@ -73,6 +73,9 @@ class Feed:
     def select(self, rows: np.ndarray) -> "Feed":
         return replace(self, store=self.store.select(rows))
 
+    def only(self, modality: str) -> "Feed":
+        return replace(self, scalings={modality: self.scalings[modality]})
+
     def by_length(self, padded_steps: int = 4096) -> Iterator[np.ndarray]:
         """All rows, in batches of like length that each hold about `padded_steps` steps."""
         per_modality = [sequences.lengths for sequences in self.store.only(self.scalings).features.values()]

@@ -20,14 +20,15 @@ def survivors(presence: Tensor, count: Tensor | int, generator: torch.Generator 
     return presence & (draws.argsort(1).argsort(1) >= lost[:, None])
 
 
-def drop_modalities(batch: Batch, share: float, generator: torch.Generator | None = None) -> Batch:
+def after_dropout(presence: Tensor, share: float, generator: torch.Generator | None = None) -> Tensor:
     """Each sample loses, with the chance `share`, one or two of its modalities."""
-    if not share:
-        return batch
-    presence = batch.presence
-    count = torch.randint(1, 3, (len(batch),), generator=generator)
-    count *= torch.rand(len(batch), generator=generator) < share
-    return batch.keeping(survivors(presence, count.to(presence.device), generator))
+    count = torch.randint(1, 3, (len(presence),), generator=generator)
+    count *= torch.rand(len(presence), generator=generator) < share
+    return survivors(presence, count.to(presence.device), generator)
+
+
+def drop_modalities(batch: Batch, share: float) -> Batch:
+    return batch.keeping(after_dropout(batch.presence, share)) if share else batch
 
 
 def erase_steps(batch: Batch, chance: Tensor | float) -> Batch:
@@ -95,7 +96,7 @@ def _lose_any(store: Store, rate: float, seed: int) -> dict[str, Sequences]:
     names, ranks = sorted(store.features), _ranks_by_id(store)
     generator = torch.Generator().manual_seed(seed)
     presence = torch.from_numpy(store.presence(names)[np.argsort(ranks)])
-    kept = survivors(presence, torch.randint(1, 3, (len(store),), generator=generator), generator).numpy()[ranks]
+    kept = after_dropout(presence, 1.0, generator).numpy()[ranks]
     kept |= ~_affected(store, "any", rate, seed)[:, None]
     return {name: sequences.only(kept[:, names.index(name)]) for name, sequences in store.features.items()}
 

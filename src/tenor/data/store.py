@@ -4,6 +4,7 @@ import io
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -151,6 +152,12 @@ class Store:
         return crc
 
     def save(self, path: PathLike) -> None:
+        """Write the store, or an MMSA pickle of it if the name ends in .pkl."""
+        if Path(path).suffix.lower() in (".pkl", ".pickle"):
+            from tenor.data.mmsa_export import write_mmsa
+
+            write_mmsa(self, path)
+            return
         table = io.BytesIO()
         self.samples.write_parquet(table)
         arrays = {"samples": np.frombuffer(table.getbuffer(), np.uint8)}

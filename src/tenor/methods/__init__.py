@@ -5,11 +5,27 @@ from typing import Any
 from tenor.errors import TenorError
 from tenor.methods.base import Method
 from tenor.methods.early_fusion import EarlyFusion
+from tenor.methods.experts import Experts
 from tenor.methods.late_fusion import LateFusion
+from tenor.methods.mctn import Mctn
+from tenor.methods.mmin import Mmin
+from tenor.methods.mult import Mult
+from tenor.methods.pamd import Pamd
+from tenor.methods.smil import Smil
+from tenor.methods.tate import Tate
+from tenor.methods.tfr_net import TfrNet
 
 METHODS: dict[str, type[Method[Any]]] = {
+    "experts": Experts,
     "late-fusion": LateFusion,
     "early-fusion": EarlyFusion,
+    "mult": Mult,
+    "pamd": Pamd,
+    "mctn": Mctn,
+    "mmin": Mmin,
+    "tfr-net": TfrNet,
+    "smil": Smil,
+    "tate": Tate,
 }
 
 

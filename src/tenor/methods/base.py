@@ -2,24 +2,20 @@
 
 from typing import ClassVar, Generic, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from tenor.nn.network import Network, Shape
-from tenor.nn.transformer import Encoder
-from tenor.settings import Depth, Schedule, Share, Size
+from tenor.nn.per_modality import PerModality
+from tenor.nn.transformer import Embedding, Encoder
+from tenor.settings import Depth, MethodSettings, Share, Size
 from tenor.training import Trainer
-
-
-class MethodSettings(Schedule):
-    # The chance that a training sample loses one or two modalities, redrawn at each visit.
-    modality_dropout: float = Field(0.0, ge=0, le=1)
-    dropout: Share = 0.1
 
 
 class TransformerSettings(MethodSettings):
     width: Size = 40
     heads: Size = 8
     layers: Depth = 5
+    expansion: Depth = 4  # of the feed-forward layers
     embedding_dropout: Share = 0.25
     # Dropout on attention weights rules out the fused kernel on a CPU.
     attention_dropout: Share = 0.0
@@ -30,8 +26,11 @@ class TransformerSettings(MethodSettings):
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
         return self
 
+    def embeddings(self, shape: Shape) -> PerModality[Embedding]:
+        return PerModality({m: Embedding(n, self.width, self.embedding_dropout) for m, n in shape.widths.items()})
+
     def encoder(self, width: int | None = None, layers: int | None = None) -> Encoder:
-        return Encoder(width or self.width, self.heads, layers or self.layers, self.dropout, self.attention_dropout)
+        return Encoder(width or self.width, self.heads, layers or self.layers, self.dropout, self.attention_dropout, self.expansion)
 
 
 S = TypeVar("S", bound=MethodSettings)
@@ -48,4 +47,4 @@ class Method(Network, Generic[S]):
 
     def fit(self, trainer: Trainer) -> None:
         """Override this to add stages, such as a teacher."""
-        trainer.optimise("Training", self, self.settings, self.settings.modality_dropout)
+        trainer.optimise("Training", self, self.settings)

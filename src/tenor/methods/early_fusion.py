@@ -9,6 +9,7 @@ from tenor.nn.dropout import dropout
 from tenor.nn.heads import ResidualHead
 from tenor.nn.network import Group, Output, Shape
 from tenor.nn.packing import pack
+from tenor.nn.per_modality import PerModality
 from tenor.nn.transformer import Embedding, Tokens
 
 
@@ -18,24 +19,19 @@ class EarlyFusion(Method[TransformerSettings]):
     def __init__(self, shape: Shape, settings: TransformerSettings) -> None:
         super().__init__(shape, settings)
         # The bias tells the encoder which modality a step came from.
-        self.embeddings = nn.ModuleList(
-            Embedding(features, settings.width, 0.0, bias=True) for features in shape.widths.values()
-        )
+        self.embeddings = PerModality({m: Embedding(n, settings.width, 0.0, bias=True) for m, n in shape.widths.items()})
         self.encoder = settings.encoder()
         self.head = ResidualHead(settings.width, shape.outputs, settings.dropout)
 
     def parameter_group(self, group: Group) -> list[nn.Parameter]:
         if group == "fusion":
-            return self.encoder.layers[-1].attention.projections()
+            return self.encoder.last_projections()
         return super().parameter_group(group)
 
     def _project(self, batch: Batch) -> Tensor:
         """(samples, all modalities' steps, width)"""
-        parts = []
-        for name, embedding in zip(self.modalities, self.embeddings, strict=True):
-            steps = embedding.steps(batch.values[name], batch.masks[name])
-            parts.append(steps.new_zeros(*batch.masks[name].shape, steps.shape[1]).index_put((batch.masks[name],), steps))
-        return torch.cat(parts, 1)
+        pairs = self.embeddings.items()
+        return torch.cat([embedding.padded(batch.values[name], batch.masks[name]) for name, embedding in pairs], 1)
 
     def _joined_mask(self, batch: Batch) -> Tensor:
         return torch.cat([batch.masks[name] for name in self.modalities], 1)

@@ -9,6 +9,7 @@ from tenor.nn.heads import ResidualHead
 from tenor.nn.masked import zeroed
 from tenor.nn.network import Group, Output, Shape
 from tenor.nn.packing import pack
+from tenor.nn.per_modality import PerModality
 from tenor.nn.transformer import Attention, Embedding, Tokens
 
 
@@ -22,10 +23,8 @@ class LateFusion(Method[LateFusionSettings]):
 
     def __init__(self, shape: Shape, settings: LateFusionSettings) -> None:
         super().__init__(shape, settings)
-        self.embeddings = nn.ModuleList(
-            Embedding(features, settings.width, settings.embedding_dropout) for features in shape.widths.values()
-        )
-        self.encoders = nn.ModuleList(settings.encoder() for _ in shape.widths)
+        self.embeddings = settings.embeddings(shape)
+        self.encoders = PerModality({name: settings.encoder() for name in shape.widths})
         self.head = ResidualHead(settings.width * len(shape.widths), shape.outputs, settings.dropout)
         self.fusion = self._identity_attention() if settings.fusion_attention else None
 
@@ -47,13 +46,13 @@ class LateFusion(Method[LateFusionSettings]):
             self.settings = self.settings.model_copy(update={"fusion_attention": True})
         return self.fusion.projections()
 
-    def _encode(self, index: int, values: Tensor, mask: Tensor) -> Tensor:
+    def _encode(self, name: str, values: Tensor, mask: Tensor) -> Tensor:
         (layout,) = pack([mask])
-        return self.encoders[index](self.embeddings[index](values, mask, layout), only=layout.first)
+        return self.encoders[name](self.embeddings[name](values, mask, layout), only=layout.first)
 
     def _encode_all(self, batch: Batch) -> Tensor:
         """(samples, modalities, width)"""
-        parts = [self._encode(i, batch.values[name], batch.masks[name]) for i, name in enumerate(self.modalities)]
+        parts = [self._encode(name, batch.values[name], batch.masks[name]) for name in self.modalities]
         return torch.stack(parts, 1)
 
     def _fuse(self, encoded: Tensor, presence: Tensor) -> Tensor:
@@ -76,5 +75,5 @@ class LateFusion(Method[LateFusionSettings]):
             mask = reduced.masks[name]
             shortened = mask.any(1) & (mask != batch.masks[name]).any(1)
             if shortened.any():
-                again[shortened, index] = self._encode(index, batch.values[name][shortened], mask[shortened])
+                again[shortened, index] = self._encode(name, batch.values[name][shortened], mask[shortened])
         return self._fuse(encoded, batch.presence), self._fuse(again, reduced.presence)

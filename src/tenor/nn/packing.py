@@ -38,6 +38,12 @@ class Layout:
         """Real steps (steps, width), as `values[mask]` orders them, to packed tokens."""
         return F.pad(steps, (0, 0, 0, 1)).index_select(0, self.sources)
 
+    def unpack(self, tokens: Tensor) -> Tensor:
+        """Packed tokens to (samples, longest, width), left-aligned in the batch's order. Padding repeats the last step."""
+        steps = torch.arange(max(slots for _, slots in self.shapes), device=tokens.device)
+        index = torch.minimum(self.first[:, None] + steps, self.last[:, None])[self.restore]
+        return tokens.index_select(0, index.flatten()).unflatten(0, index.shape)
+
     def encode_positions(self, width: int) -> Tensor:
         longest = max(slots for _, slots in self.shapes)
         return sinusoids(longest, width, self.positions.device).index_select(0, self.positions)

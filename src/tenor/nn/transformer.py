@@ -1,6 +1,7 @@
 """Pre-norm transformer layers on packed tokens, for self-attention and cross-modal attention alike."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -36,8 +37,16 @@ class Embedding(nn.Module):
         """(real steps, width), without positions."""
         return self.project(values.flatten(0, 1).index_select(0, mask.flatten().nonzero()[:, 0]))
 
+    def padded(self, values: Tensor, mask: Tensor) -> Tensor:
+        """(samples, steps, width), zero under the mask and without positions."""
+        steps = self.steps(values, mask)
+        return steps.new_zeros(*mask.shape, steps.shape[1]).index_put((mask,), steps)
+
     def forward(self, values: Tensor, mask: Tensor, layout: Layout) -> Tokens:
-        states = layout.spread(self.steps(values, mask)) + layout.encode_positions(self.project.out_features)
+        return self.place(self.steps(values, mask), layout)
+
+    def place(self, steps: Tensor, layout: Layout) -> Tokens:
+        states = layout.spread(steps) + layout.encode_positions(self.project.out_features)
         return Tokens(dropout(states, self.rate, self.training), layout)
 
 
@@ -82,14 +91,14 @@ class Attention(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(self, width: int, heads: int, rate: float, attention_rate: float) -> None:
+    def __init__(self, width: int, heads: int, rate: float, attention_rate: float, expansion: int) -> None:
         super().__init__()
         self.rate = rate
         self.attention_norm = nn.LayerNorm(width)
         self.attention = Attention(width, heads, attention_rate)
         self.feed_norm = nn.LayerNorm(width)
-        self.up = nn.Linear(width, 4 * width)
-        self.down = nn.Linear(4 * width, width)
+        self.up = nn.Linear(width, expansion * width)
+        self.down = nn.Linear(expansion * width, width)
 
     def forward(self, tokens: Tokens, source: Tokens | None, only: Tensor | None, trace: Trace | None) -> Tensor:
         """New states for all tokens, or for the one token per sample that `only` indexes."""
@@ -108,10 +117,13 @@ class Layer(nn.Module):
 class Encoder(nn.Module):
     """Self-attention, or, given a `source`, attention to that other modality's input at every layer."""
 
-    def __init__(self, width: int, heads: int, layers: int, rate: float, attention_rate: float = 0.0) -> None:
+    def __init__(self, width: int, heads: int, layers: int, rate: float, attention_rate: float = 0.0, expansion: int = 4) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(Layer(width, heads, rate, attention_rate) for _ in range(layers))
+        self.layers = nn.ModuleList(Layer(width, heads, rate, attention_rate, expansion) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
+
+    def last_projections(self) -> list[nn.Parameter]:
+        return cast(Layer, self.layers[-1]).attention.projections()
 
     def forward(
         self, tokens: Tokens, source: Tokens | None = None, only: Tensor | None = None, trace: Trace | None = None

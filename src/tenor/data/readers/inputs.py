@@ -34,6 +34,10 @@ def is_media(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in _MEDIA_COLUMN
 
 
+def media_column(path: Path) -> str:
+    return _MEDIA_COLUMN[path.suffix.lower()]
+
+
 def read_input(source: Any, features: Mapping[str, Any] | None = None, renames: Mapping[str, str] | None = None) -> Store:
     columns = manifest_columns(renames)
     if isinstance(source, Store):
@@ -95,7 +99,7 @@ def _read_folder(folder: Path, columns: Columns) -> Store:
 
 
 def _media_store(paths: Sequence[Path], ids: list[str]) -> Store:
-    rows = [{"id": id_, _MEDIA_COLUMN[p.suffix.lower()]: str(p.absolute())} for p, id_ in zip(paths, ids, strict=True)]
+    rows = [{"id": id_, media_column(p): str(p.absolute())} for p, id_ in zip(paths, ids, strict=True)]
     return Store(pl.DataFrame(rows, infer_schema_length=None), {}, {})
 
 

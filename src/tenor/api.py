@@ -1,0 +1,139 @@
+"""Load, extract, train, adapt and evaluate. Each `source` is any INPUT, and each function takes `Reading`'s keywords."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Unpack
+
+import polars as pl
+
+from tenor import fitting, model_file
+from tenor.adapters import run_adapter
+from tenor.adapters.few_labels import attach_labels, most_informative
+from tenor.adapters.report import AdaptationReport
+from tenor.data.missing import Missing
+from tenor.data.store import ERROR, Store
+from tenor.device import choose_device
+from tenor.errors import TenorError
+from tenor.evaluation.result import Evaluation
+from tenor.extractors.pipeline import Extraction
+from tenor.files import BUNDLED_MODEL, PathLike
+from tenor.methods import find_method
+from tenor.model import Model
+from tenor.nn.network import Task
+from tenor.preparation import Input, Reading, lose, report_unreadable
+from tenor.training import resumable_run
+
+
+def load(path: PathLike | None = None, device: str | None = None) -> Model:
+    """A saved model, or the bundled one. It runs on CUDA where there is one, unless `device` says otherwise."""
+    return Model(model_file.load(path or BUNDLED_MODEL, choose_device(device)))
+
+
+def _as_model(model: Model | PathLike | None) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def extract(
+    source: Any,
+    *,
+    features: str = "default",
+    text_encoder: str | None = None,
+    device: str | None = None,
+    **reading: Unpack[Reading],
+) -> Store:
+    """Turn an input into a store of features. Keep it with `Store.save`."""
+    read = Input.read(source, reading)
+    if len(read.store.labelled()):
+        read.store.known_range()
+    store = read.with_recipe(features, text_encoder, Extraction(choose_device(device), timeline=True))
+    report_unreadable(store)
+    if not store.features:
+        raise TenorError("No sample has any text, speech, face, picture or ready-made features.")
+    return store
+
+
+def train(
+    source: Any,
+    *,
+    method: str = "experts",
+    task: Task | None = None,
+    settings: Mapping[str, Any] | None = None,
+    missing: str | None = None,
+    seed: int = 0,
+    features: str = "default",
+    text_encoder: str | None = None,
+    device: str | None = None,
+    **reading: Unpack[Reading],
+) -> Model:
+    """Train on the split `train` and choose on `valid`. The split `test` is never read."""
+    chosen, losses, network_type = choose_device(device), Missing.parse(missing), find_method(method)
+    network_type.settings_type.parse(settings, method)
+    read = Input.read(source, reading)
+    extraction = Extraction(chosen, network_type.pooled and not losses.step_rate)
+    store = read.for_training().with_recipe(features, text_encoder, extraction)
+    report_unreadable(store)
+    with resumable_run(seed) as run:
+        scorer = fitting.fit(lose(store, losses, seed, chosen), method, task, settings, run, chosen)
+    notes = {"input": read.identity(), "missing": missing, "unreadable": store.column(ERROR).count()}
+    return Model(replace(scorer, history=(scorer.history[0] | notes,)))
+
+
+def _target(model: Model, source: Any, split: str | None, reading: Reading, also_new: bool) -> Store:
+    extraction = Extraction(model.scorer.device, model.scorer.network.pooled, timeline=True)
+    store = Input.read(source, reading, split).without_labels().for_model(model.scorer, extraction, also_new)
+    report_unreadable(store)
+    return store
+
+
+def adapt(
+    model: Model | PathLike | None,
+    source: Any,
+    *,
+    method: str = "auto",
+    split: str | None = None,
+    labels: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    **reading: Unpack[Reading],
+) -> tuple[Model, AdaptationReport]:
+    """A new model for the domain of `source`, and a report. `model` stays as it is.
+
+    The input's own labels are never read. `labels` is a table of `id` and `label` for a few of its samples.
+    """
+    model = _as_model(model)
+    store = _target(model, source, split, reading, also_new=method == "auto")
+    known = None if labels is None else attach_labels(store, labels, reading.get("label_range"), model.label_range)
+    with resumable_run(seed) as run:
+        scorer, report = run_adapter(model.scorer, store, method, settings, run, known)
+    return Model(scorer), report
+
+
+def suggest(
+    model: Model | PathLike | None, source: Any, count: int, *, split: str | None = None, **reading: Unpack[Reading]
+) -> pl.DataFrame:
+    """The samples most worth labelling, with an empty `label` column to fill in and pass to `adapt`."""
+    model = _as_model(model)
+    store = _target(model, source, split, reading, also_new=False)
+    chosen = store.select(most_informative(model.scorer, store, count))
+    shown = [name for name in ("id", "start", "end", "text", "audio", "video", "image") if name in chosen.samples.columns]
+    return chosen.samples.select(*shown, label=pl.lit(None, pl.String))
+
+
+def evaluate(
+    model: Model | PathLike | None,
+    source: Any,
+    *,
+    split: str | None = None,
+    missing: str | None = None,
+    seed: int = 0,
+    **reading: Unpack[Reading],
+) -> Evaluation:
+    """Metrics with 95% intervals, beside the best constant predictor's.
+
+    Without `split`, that is the split `test` if the input has one, and otherwise every labelled sample.
+    """
+    scorer, losses = _as_model(model).scorer, Missing.parse(missing)
+    read = Input.read(source, reading).for_evaluation(scorer, split)
+    store = read.for_model(scorer, Extraction(scorer.device, scorer.network.pooled and not losses.step_rate))
+    report_unreadable(store)
+    return scorer.evaluate(lose(store, losses, seed, scorer.device))

@@ -1,0 +1,29 @@
+"""The `tenor` command: parse, call, print."""
+
+import logging
+import os
+import sys
+
+from tenor.errors import TenorError
+from tenor.progress import log
+from tenor.reports.text import printable
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+def main() -> None:
+    from tenor.cli.commands import app
+
+    log.handlers, log.propagate = [_Notices()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="tenor")
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (TenorError, OSError) as error:
+        log.error("Error: %s", error)
+        sys.exit(2)

@@ -1,0 +1,252 @@
+"""The commands. Heavy modules are imported inside them, after the cheap checks."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+import tenor
+from tenor.cli import options as o
+from tenor.errors import TenorError
+from tenor.files import BUNDLED_MODEL, check_output, write_text
+from tenor.progress import log
+from tenor.reports.text import description_lines, evaluation_text, frame_text
+
+if TYPE_CHECKING:
+    from tenor.preparation import Reading
+
+app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(tenor.__version__)
+        raise Exit
+
+
+@app.callback()
+def _tenor(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Score the sentiment of text, speech, video and pictures, and adapt to new domains without labels."""
+
+
+def _check_outputs(outputs: list[Path | None], force: bool, reading: "Reading", *inputs: Path | None) -> None:
+    named = [output for output in outputs if output is not None]
+    if len({output.resolve() for output in named}) < len(named):
+        raise TenorError(f"Two outputs have the same name, {named[0]}.")
+    for output in named:
+        check_output(output, force, [*inputs, *(reading["feature"] or {}).values(), BUNDLED_MODEL])
+
+
+def _exit_if_unreadable(unreadable: int, rows: int | None = None) -> None:
+    if unreadable:
+        raise Exit(2 if unreadable == rows else 1)
+
+
+@app.command()
+def predict(
+    inputs: Annotated[list[Path] | None, Argument(metavar="[INPUT]...", help=o.INPUT_HELP)] = None,
+    text: Annotated[list[str] | None, Option(help="A text to score, or the words of the one media file given.")] = None,
+    model: o.Model = None,
+    out: Annotated[Path | None, Option(help="Write .csv, .tsv, .jsonl, .parquet or .xlsx instead of printing.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a self-contained page.")] = None,
+    split: o.Split = None,
+    without: o.Without = None,
+    feature: o.Feature = None,
+    column: o.Column = None,
+    assume_same_features: o.AssumeSame = False,
+    device: o.Device = None,
+    force: o.Force = False,
+) -> None:
+    """Score texts, recordings, videos and pictures."""
+    import polars as pl
+
+    from tenor.data.readers.inputs import is_media, media_column
+    from tenor.reports.tables import check_suffix, write_table
+
+    inputs, reading = inputs or [], o.reading(feature, column, without, assume_same=assume_same_features)
+    if not inputs and not text:
+        raise TenorError('Name a file to score, or pass --text "...".')
+    _check_outputs([out, report], force, reading, *inputs, model)
+    if out:
+        check_suffix(out)
+    sources: list[Any] = [inputs] if inputs and all(map(is_media, inputs)) else list(inputs)
+    if text and len(text) == len(inputs) == 1 and is_media(inputs[0]):
+        sources = [{"id": [str(inputs[0])], "text": text, media_column(inputs[0]): [str(inputs[0])]}]
+    elif text:
+        sources.append({"text": [typed.encode(errors="replace").decode() for typed in text]})
+    loaded = tenor.load(model, device)
+    table = pl.concat([loaded.predict(source, split=split, **reading) for source in sources], how="diagonal_relaxed")
+    if out:
+        write_table(table, out)
+    else:
+        print(frame_text(table))
+    if report:
+        from tenor.reports.pages import prediction_page
+
+        write_text(report, prediction_page(table, loaded.label_range))
+    errors = table["error"].drop_nulls()
+    if len(errors):
+        log.warning("%d of %d rows could not be read. The first: %s", len(errors), len(table), errors[0])
+    elif not table["score"].count():
+        log.warning("There was nothing to score: no text, speech, face or picture that this model reads.")
+    _exit_if_unreadable(len(errors), len(table))
+
+
+@app.command()
+def extract(
+    source: o.Input,
+    out: Annotated[Path, Option(help="The store to write. A name that ends in .pkl gives an MMSA pickle.")],
+    features: o.Features = "default",
+    text_encoder: o.TextEncoder = None,
+    feature: o.Feature = None,
+    column: o.Column = None,
+    without: o.Without = None,
+    label_range: o.LabelRange = None,
+    device: o.Device = None,
+    force: o.Force = False,
+) -> None:
+    """Turn an input into a store of features."""
+    reading = o.reading(feature, column, without, label_range)
+    _check_outputs([out], force, reading, source)
+    store = tenor.extract(source, features=features, text_encoder=text_encoder, device=device, **reading)
+    store.save(out)
+    log.info("Wrote %s: %d samples with %s.", out, len(store), ", ".join(store.features))
+    _exit_if_unreadable(store.describe()["unreadable"])
+
+
+@app.command()
+def train(
+    source: o.Input,
+    out: Annotated[Path, Option(help="The model file to write.")],
+    method: Annotated[
+        str, Option(help="experts, late-fusion, early-fusion, mult, pamd, mctn, mmin, tfr-net, smil or tate.")
+    ] = "experts",
+    task: Annotated[
+        str | None, Option(metavar="regression|classification", help="By default, classification if labels are words.")
+    ] = None,
+    epochs: Annotated[int | None, Option(help="The same as --set epochs=N.")] = None,
+    missing: o.Missing = None,
+    seed: o.Seed = 0,
+    settings: o.Set = None,
+    features: o.Features = "default",
+    text_encoder: o.TextEncoder = None,
+    feature: o.Feature = None,
+    column: o.Column = None,
+    without: o.Without = None,
+    label_range: o.LabelRange = None,
+    device: o.Device = None,
+    force: o.Force = False,
+) -> None:
+    """Train a model on labelled samples."""
+    reading = o.reading(feature, column, without, label_range)
+    _check_outputs([out], force, reading, source)
+    model = tenor.train(
+        source,
+        method=method,
+        task=task,  # type: ignore[arg-type]
+        settings=o.pairs(settings, "--set") | ({} if epochs is None else {"epochs": str(epochs)}),
+        missing=missing,
+        seed=seed,
+        features=features,
+        text_encoder=text_encoder,
+        device=device,
+        **reading,
+    )
+    model.save(out)
+    log.info("Wrote %s: %s on %s.", out, method, ", ".join(model.modalities))
+    _exit_if_unreadable(model.describe()["history"][0]["unreadable"])
+
+
+@app.command()
+def adapt(
+    source: o.Input,
+    out: Annotated[Path | None, Option(help="The model file to write; with --suggest, the table.")] = None,
+    model: o.Model = None,
+    method: Annotated[str, Option(help="auto, casp, st, norm, gc or rf.")] = "auto",
+    split: o.Split = None,
+    labels: Annotated[Path | None, Option(help="A table of id and label for 16 or more of the samples.")] = None,
+    suggest: Annotated[int | None, Option(min=1, metavar="N", help="Only list the N samples most worth labelling.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write the report as a page.")] = None,
+    seed: o.Seed = 0,
+    settings: o.Set = None,
+    feature: o.Feature = None,
+    column: o.Column = None,
+    without: o.Without = None,
+    label_range: o.LabelRange = None,
+    assume_same_features: o.AssumeSame = False,
+    device: o.Device = None,
+    force: o.Force = False,
+) -> None:
+    """Adapt a model to unlabelled samples from a new domain."""
+    from tenor.reports.tables import SUFFIXES, write_table
+
+    reading = o.reading(feature, column, without, label_range, assume_same_features)
+    if out is None and not suggest:
+        raise TenorError("Name the adapted model's file with --out.")
+    _check_outputs([out, report], force, reading, source, model, labels)
+    loaded = tenor.load(model, device)
+    if out is not None and not (suggest and out.suffix.lower() in SUFFIXES):
+        from tenor.reports.adaptation import adaptation_text
+
+        changes = o.pairs(settings, "--set")
+        loaded, result = tenor.adapt(
+            loaded, source, method=method, split=split, labels=labels, settings=changes, seed=seed, **reading
+        )
+        loaded.save(out)
+        print(adaptation_text(result))
+        if report:
+            from tenor.reports.pages import adaptation_page
+
+            write_text(report, adaptation_page(result))
+        if not suggest:
+            return _exit_if_unreadable(result.unreadable)
+        out = None
+    table = tenor.suggest(loaded, source, suggest or 0, split=split, **reading)
+    return write_table(table, out) if out else print(frame_text(table))
+
+
+@app.command()
+def evaluate(
+    source: o.Input,
+    model: o.Model = None,
+    split: Annotated[str | None, Option(help="A split, or `all`. By default `test`, if the input has one.")] = None,
+    missing: o.Missing = None,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+    feature: o.Feature = None,
+    column: o.Column = None,
+    without: o.Without = None,
+    label_range: o.LabelRange = None,
+    assume_same_features: o.AssumeSame = False,
+    device: o.Device = None,
+) -> None:
+    """Measure a model on labelled samples, beside a constant predictor."""
+    reading = o.reading(feature, column, without, label_range, assume_same_features)
+    result = tenor.evaluate(tenor.load(model, device), source, split=split, missing=missing, seed=seed, **reading)
+    print(json.dumps(result.to_json(), indent=2) if as_json else evaluation_text(result))
+    _exit_if_unreadable(result.unreadable)
+
+
+@app.command()
+def benchmark(
+    plan: Annotated[Path, Argument(metavar="PLAN.toml", help="A grid of data, methods, conditions and seeds.")],
+    out: Annotated[Path, Option(help="The folder for results. A rerun continues where it stopped.")],
+    data: Annotated[Path | None, Option(help="The folder that the plan's paths start from; its own by default.")] = None,
+    jobs: Annotated[int, Option(min=1, help="How many processes share the runs.")] = 1,
+    device: o.Device = None,
+) -> None:
+    """Run a plan of experiments, and write tables and plots."""
+    print(tenor.benchmark(plan, out, data=data, jobs=jobs, device=device).read_text(encoding="utf-8"))
+
+
+@app.command()
+def inspect(
+    path: Annotated[Path | None, Argument(help="A store, a model or any input. The bundled model by default.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Describe a store, a model or an input."""
+    description = tenor.inspect(path)
+    print(json.dumps(description, indent=2) if as_json else "\n".join(description_lines(description)))

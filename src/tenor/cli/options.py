@@ -1,0 +1,60 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tenor.errors import TenorError
+
+if TYPE_CHECKING:
+    from tenor.preparation import Reading
+
+INPUT_HELP = "A store, a manifest, a media file, a folder, or another toolkit's feature file."
+
+Input = Annotated[Path, Argument(metavar="INPUT", help=INPUT_HELP)]
+Model = Annotated[Path | None, Option("--model", help="A model file. The bundled model by default.")]
+Split = Annotated[str | None, Option(help="Use only this split, or `all`.")]
+Seed = Annotated[int, Option(min=0, max=2**31, help="Seeds everything that is random.")]
+Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 and so on. CUDA by default, where there is one.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one of the method's settings.")]
+Missing = Annotated[str | None, Option(metavar="SPEC", help="Simulate losses: text=0.5, any=0.3 or steps=0.3.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Features = Annotated[str, Option(metavar="default|casp", help="The recipe for raw input.")]
+TextEncoder = Annotated[str | None, Option(metavar="NAME", help="A Hugging Face encoder, by name or folder.")]
+Feature = Annotated[list[str] | None, Option(metavar="MODALITY=PATH", help="Ready-made features, joined by id.")]
+Column = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="Your name for a column, as in text=Review.")]
+Without = Annotated[list[str] | None, Option(metavar="MODALITY", help="Ignore a modality.")]
+LabelRange = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="The ends of the labels' scale.")]
+AssumeSame = Annotated[
+    bool, Option("--assume-same-features", help="Accept features of the right width from another extractor.")
+]
+
+
+def pairs(typed: list[str] | None, option: str) -> dict[str, str]:
+    parsed: dict[str, str] = {}
+    for item in typed or []:
+        key, _, value = (part.strip() for part in item.partition("="))
+        if not key or "=" not in item:
+            raise TenorError(f"{option} takes NAME=VALUE, not '{item}'.")
+        if key in parsed:
+            raise TenorError(f"{option} names '{key}' twice.")
+        parsed[key] = value
+    return parsed
+
+
+def reading(
+    feature: list[str] | None,
+    column: list[str] | None,
+    without: list[str] | None,
+    label_range: tuple[float, float] | None = None,
+    assume_same: bool = False,
+) -> "Reading":
+    return {
+        "feature": {name: Path(path).expanduser() for name, path in pairs(feature, "--feature").items()},
+        "columns": pairs(column, "--column"),
+        "without": without,
+        "label_range": label_range,
+        "assume_same_features": assume_same,
+    }

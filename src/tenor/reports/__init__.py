@@ -1,0 +1,1 @@
+"""Results as text, files and pages. Users' text stays text in all of them."""
