@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import polars as pl
 
 from tenor import fitting, model_file
-from tenor.adapters import run_adapter
+from tenor.adapters import find_adapter, run_adapter
 from tenor.adapters.few_labels import attach_labels, most_informative
 from tenor.adapters.report import AdaptationReport
 from tenor.data.missing import Missing
@@ -100,6 +100,7 @@ def adapt(
 
     The input's own labels are never read. `labels` is a table of `id` and `label` for a few of its samples.
     """
+    find_adapter(method).settings_type.parse(settings, method)
     model = _as_model(model)
     store = _target(model, source, split, reading, also_new=method == "auto")
     known = None if labels is None else attach_labels(store, labels, reading.get("label_range"), model.label_range)

@@ -17,6 +17,7 @@ from tenor.errors import TenorError
 from tenor.methods import find_method
 from tenor.nn.network import Shape, Task
 from tenor.scorer import Scorer
+from tenor.source_profile import Profile, coherence, correlation, pooled_matrix, some_present
 from tenor.training import Labelled, Run, Trainer, seeded
 
 _LEAST_TRAINING_SAMPLES = 4
@@ -61,7 +62,22 @@ def fit(
     run.identity = digest(train.checksum(), valid.checksum(), task)
     with seeded(run.seed, "fit"):
         network.fit(Trainer(*(Labelled(scorer.feed(part), part.common_labels()) for part in (train, valid)), run))
-    return calibrate(scorer, valid)
+    return replace(calibrate(scorer, valid), profiles={name: _profile(scorer, name, train, valid) for name in scalings})
+
+
+def _profile(scorer: Scorer, name: str, train: Store, valid: Store) -> Profile:
+    rows = some_present(train.features[name])
+    pooled, labels = train.features[name].select(rows).pooled(), train.common_labels()[rows]
+    scaling = Scaling.fit(pooled)
+    features = pooled_matrix(pooled, scaling)
+    slope = features.T @ ((labels - labels.mean()) / len(labels) / max(labels.var(), 1e-6)).astype(np.float32)
+    reliability, agreement = 0.0, None
+    if len(valid := valid.select(valid.presence([name])[:, 0])):
+        alone, paired = scorer.score(valid.only([name])).score, valid.without(name).presence().any(1)
+        reliability = correlation(alone, valid.common_labels())
+        if paired.sum() >= LEAST_SAMPLES:
+            agreement = correlation(alone[paired], scorer.score(valid.select(paired).without(name)).score)
+    return Profile(scaling, slope, coherence(features, slope), reliability, agreement)
 
 
 def calibrate(scorer: Scorer, valid: Store) -> Scorer:

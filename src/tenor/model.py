@@ -83,7 +83,7 @@ def prediction_table(scorer: Scorer, store: Store) -> pl.DataFrame:
         "low": shown(scores.bounds[0]),
         "high": shown(scores.bounds[1]),
         "modalities": pl.Series(["+".join(n for n, has in zip(names, row, strict=True) if has) for row in presence]),
-        **{f"{name}_score": shown(values) for name, values in scores.by_modality.items()},
+        **{f"{name}_score": shown(values) for name, values in scorer.scores_by_modality(store, scores).items()},
         "error": store.column(ERROR),
     }
     carried = samples.drop("id", "start", "end", ERROR, *MEDIA, strict=False)

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 from tenor.calibration import Calibration
+from tenor.correction import Correction
 from tenor.data import container
+from tenor.data.container import section
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.scaling import Scaling
 from tenor.errors import TenorError
@@ -15,6 +17,7 @@ from tenor.files import PathLike
 from tenor.methods import find_method
 from tenor.nn.network import Shape
 from tenor.scorer import Scorer
+from tenor.source_profile import Profile
 
 
 def describe(scorer: Scorer) -> dict[str, Any]:
@@ -28,6 +31,11 @@ def describe(scorer: Scorer) -> dict[str, Any]:
         "widths": network.shape.widths,
         "fingerprints": {name: fingerprint.to_json() for name, fingerprint in scorer.fingerprints.items()},
         "calibration": asdict(scorer.calibration),
+        "profiles": {
+            name: {"coherence": profile.coherence, "reliability": profile.reliability, "agreement": profile.agreement}
+            for name, profile in scorer.profiles.items()
+        },
+        "correction": scorer.correction and scorer.correction.to_file()[0],
         "history": scorer.history,
     }
 
@@ -36,25 +44,29 @@ def save(scorer: Scorer, path: PathLike) -> None:
     arrays = {f"network/{name}": tensor.cpu().numpy() for name, tensor in scorer.network.state_dict().items()}
     for name, scaling in scorer.scalings.items():
         arrays[f"scaling/{name}"] = np.stack([scaling.mean, scaling.std])
+    for name, profile in scorer.profiles.items():
+        arrays[f"profile/{name}"] = np.stack([profile.scaling.mean, profile.scaling.std, profile.slope])
+    if scorer.correction:
+        arrays |= {f"correction/{name}": array for name, array in scorer.correction.to_file()[1].items()}
     container.write(path, "model", describe(scorer), arrays)
 
 
 def load(path: PathLike, device: torch.device) -> Scorer:
     contents = container.read(path, "model")
-    header = contents.header
-
-    def section(prefix: str) -> dict[str, np.ndarray]:
-        found = contents.arrays.items()
-        return {name.removeprefix(prefix): array.copy() for name, array in found if name.startswith(prefix)}
-
+    header, arrays = contents.header, contents.arrays
     try:
         method = find_method(header["method"])
         settings = method.settings_type.parse(header["settings"], str(path))
         # On the meta device nothing is allocated, so a file can't claim more memory than its own size.
         with torch.device("meta"):
             network = method(Shape(header["widths"], header["task"]), settings)
-        network.load_state_dict({name: torch.from_numpy(a) for name, a in section("network/").items()}, assign=True)
-        scalings = section("scaling/")
+        network.load_state_dict({name: torch.from_numpy(a) for name, a in section(arrays, "network").items()}, assign=True)
+        scalings = section(arrays, "scaling")
+        profiles = {
+            name: Profile(Scaling(mean, std), slope, **header["profiles"][name])
+            for name, (mean, std, slope) in section(arrays, "profile").items()
+        }
+        correction = header["correction"] and Correction.from_file(header["correction"], section(arrays, "correction"))
         return Scorer(
             header["method"],
             network.to(device).eval(),
@@ -62,7 +74,9 @@ def load(path: PathLike, device: torch.device) -> Scorer:
             {name: Fingerprint(**entry) for name, entry in header["fingerprints"].items()},
             tuple(header["label_range"]),
             Calibration(header["calibration"]["reach"], tuple(header["calibration"]["neutral"])),
-            history=tuple(header["history"]),
+            profiles,
+            correction,
+            tuple(header["history"]),
         )
     except (KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
         raise TenorError(f"{path} is altered: its description and its arrays don't agree.") from error

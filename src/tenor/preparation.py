@@ -73,7 +73,10 @@ class Input:
         return digest(self.store.ids, self.store.labels.tolist())
 
     def without_labels(self) -> "Input":
-        return replace(self, store=replace(self.store, samples=self.store.samples.drop("label", strict=False)))
+        """The scale that the labels were on stays, since labels given later are most likely on it too."""
+        store = self.store
+        scale = None if store.labels_are_classes else store.label_range
+        return replace(self, store=Store(store.samples.drop("label", strict=False), store.features, store.fingerprints, scale))
 
     def _wanted(self, known: Sequence[str]) -> tuple[Store, list[str]]:
         without = self.reading.get("without") or ()

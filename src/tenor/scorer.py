@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tenor.calibration import Calibration
+from tenor.correction import Correction
 from tenor.data.batch import Batch, Feed
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.labels import LIMIT, LabelRange, classes_of
@@ -18,6 +19,8 @@ from tenor.errors import TenorError
 from tenor.evaluation.metrics import Truth
 from tenor.evaluation.result import Evaluation, assess
 from tenor.methods.base import Method
+from tenor.nn.losses import score_of
+from tenor.source_profile import Profile
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Scores:
     classes: np.ndarray  # indices into CLASSES
     bounds: np.ndarray  # (2, samples): a 90% interval
     spread: np.ndarray
-    by_modality: dict[str, np.ndarray]  # NaN where the modality is missing
+    by_modality: dict[str, np.ndarray]  # the network's own, before any correction
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Scorer:
     fingerprints: dict[str, Fingerprint]
     label_range: LabelRange
     calibration: Calibration = field(default_factory=Calibration)
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    correction: Correction | None = None
     history: tuple[dict[str, Any], ...] = ()  # how the model came to be: counts and settings, never samples
 
     @property
@@ -47,19 +52,36 @@ class Scorer:
 
     @property
     def widths(self) -> dict[str, int]:
-        return dict(self.network.shape.widths)
+        """Of the network's modalities, and of any that a correction has learned since."""
+        readouts = self.correction.readouts if self.correction else {}
+        return self.network.shape.widths | {name: readout.scaling.width for name, readout in readouts.items()}
+
+    def corrected(self, correction: Correction | None, target: Store) -> "Scorer":
+        """With this correction in place of any other. It may read modalities of the target that the network can't."""
+        known = target.fingerprints | self.fingerprints
+        names = [*self.scalings, *(correction.readouts if correction else [])]
+        return replace(self, correction=correction, fingerprints={name: known[name] for name in names})
 
     def clone(self) -> "Scorer":
         """A copy whose network may be trained."""
         return replace(self, network=copy.deepcopy(self.network))
 
     def feed(self, store: Store) -> Feed:
-        store = store.only(self.scalings)
-        return Feed(store.pooled() if self.network.pooled else store, self.scalings, self.device)
+        correction = self.correction or Correction()
+        store = store.only(self.scalings).without(*correction.muted)
+        return Feed(store.pooled() if self.network.pooled else store, self.scalings | correction.repairs, self.device)
 
     def outputs(self, store: Store) -> dict[str, np.ndarray]:
-        """The network's own `prediction`, `score`, `spread` and `score.<modality>`."""
+        """Per sample: `prediction`, `score`, `spread` and, where the network has them, `score.<modality>`."""
+        outputs = self._network_outputs(store)
+        if self.correction is None:
+            return outputs
+        lead = self.correction.lead
+        alone = outputs if lead is None or list(store.features) == [lead] else self._network_outputs(store.only([lead]))
+        prediction = self.correction.apply(store, outputs["prediction"], alone["prediction"])
+        return outputs | {"prediction": prediction, "score": score_of(torch.from_numpy(prediction)).numpy()}
 
+    def _network_outputs(self, store: Store) -> dict[str, np.ndarray]:
         def run(batch: Batch) -> dict[str, Tensor]:
             output = self.network(batch)
             spread = torch.ones_like(output.score) if output.spread is None else output.spread
@@ -79,13 +101,15 @@ class Scorer:
         else:
             classes = classes_of(score, self.calibration.neutral)
         reach = self.calibration.half_widths(names, presence, outputs["spread"])
-        by_modality = {
-            name: np.where(presence[:, column], outputs[f"score.{name}"].clip(-LIMIT, LIMIT), np.nan)
-            for column, name in enumerate(names)
-            if f"score.{name}" in outputs
-        }
-        bounds = np.stack([score - reach, score + reach]).clip(-LIMIT, LIMIT)
-        return Scores(score, classes, bounds, outputs["spread"], by_modality)
+        own = {name: outputs[f"score.{name}"] for name in names if f"score.{name}" in outputs}
+        return Scores(score, classes, np.stack([score - reach, score + reach]).clip(-LIMIT, LIMIT), outputs["spread"], own)
+
+    def scores_by_modality(self, store: Store, scores: Scores) -> dict[str, np.ndarray]:
+        """What each modality says alone, for networks that have such a thing; NaN where it is missing."""
+        own = scores.by_modality
+        if own and self.correction:
+            own = {name: self.outputs(store.only([name]))["score"] for name in self.fingerprints}
+        return {m: np.where(store.presence([m])[:, 0], score.clip(-LIMIT, LIMIT), np.nan) for m, score in own.items()}
 
     def evaluate(self, store: Store) -> Evaluation:
         """On the labelled samples. One that lacks every modality still counts, with the model's blind guess."""

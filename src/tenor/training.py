@@ -47,7 +47,7 @@ class Optimiser:
         schedule = self.schedule
         parts = torch.autograd.grad(loss, self.parameters, allow_unused=True)
         gradient = torch.cat([z if g is None else g.reshape(-1) for g, z in zip(parts, self._zeros, strict=True)])
-        gradient *= (schedule.clip / (gradient.norm() + 1e-6)).clamp(max=1)
+        gradient *= (schedule.clip / (gradient.dot(gradient).sqrt() + 1e-6)).clamp(max=1)
         weights, momentum, variance, steps = ([tensor] for tensor in self.state.values())
         rate = schedule.learning_rate * schedule.decay ** (epoch // schedule.decay_every)
         adamw(

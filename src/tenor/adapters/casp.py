@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 import torch
 from pydantic import Field, model_validator
-from scipy.special import softmax
 from torch import Tensor
 
 from tenor.adapters.base import Adapted, Adapter, parameters_of, pseudo_targets, self_train
@@ -19,15 +18,18 @@ from tenor.settings import Count, Positive, Schedule, Share
 from tenor.training import Record, Run
 
 
-class CaspSettings(Schedule):
-    contrastive: bool = True  # off: stage 1 only supplies the pseudo-labels, and its weights are discarded
-    self_training: bool = True
+class ContrastiveSettings(Schedule):
     dropped: Count = 1  # n, Table 4
     interval: Count = 3  # M, Table 5
-    threshold: float = Field(95, ge=0, le=100)  # λ, Table 6
     temperature: Positive = 0.5
     all_views: bool = False
     erase: Share = 0.3  # the chance per step, for a sample with one modality
+
+
+class CaspSettings(ContrastiveSettings):
+    contrastive: bool = True  # off: stage 1 only supplies the pseudo-labels, and its weights are discarded
+    self_training: bool = True
+    threshold: float = Field(default=95, ge=0, le=100)  # λ, Table 6
     self_training_epochs: Count = 5
     self_training_rate: Positive = 5e-4
 
@@ -72,10 +74,10 @@ def adapt(scorer: Scorer, target: Store, settings: CaspSettings, run: Run) -> Ad
     source_weights = copy.deepcopy(network.state_dict())
 
     def snapshot(epoch: int) -> Record:
-        if epoch % settings.interval or not settings.self_training:
+        if epoch % settings.interval:
             return {}
         outputs = scorer.outputs(feed.store)
-        chances = outputs["prediction"] if network.shape.outputs == 1 else softmax(outputs["prediction"], 1)
+        chances = outputs["prediction"] if network.shape.outputs == 1 else torch.from_numpy(outputs["prediction"]).softmax(1).numpy()
         return {f"scores {epoch}": outputs["score"], f"predictions {epoch}": chances}
 
     record = snapshot(0) | run.optimise(
@@ -84,7 +86,8 @@ def adapt(scorer: Scorer, target: Store, settings: CaspSettings, run: Run) -> Ad
         parameters_of(scorer, "norm"),
         lambda rows: consistency_loss(scorer, feed[rows], settings),
         len(feed),
-        settings,
+        # Only what this stage depends on, so that ablations of the second can share its checkpoint.
+        ContrastiveSettings(**settings.model_dump(include=set(ContrastiveSettings.model_fields))),
         observe=snapshot,
     )
     changes = [f"Trained the normalisation layers for {settings.epochs} epochs of contrastive adaptation."]
@@ -102,7 +105,7 @@ def adapt(scorer: Scorer, target: Store, settings: CaspSettings, run: Run) -> Ad
     self_train(scorer, feed.select(stable), targets[stable], "all", settings.model_copy(update=second), run)
     changes.append(f"Trained the whole network on the pseudo-labels of the {len(stable):,} most stable samples.")
     details = {"stability": stabilities, "pseudo_label": targets, "selected": np.isin(np.arange(len(feed)), stable)}
-    return Adapted(scorer, changes, details=details | {"snapshots": np.stack([record[f"scores {e}"] for e in epochs], 1)})
+    return Adapted(scorer, changes, details=details)
 
 
 CASP = Adapter(CaspSettings, adapt, moves="all")

@@ -84,3 +84,8 @@ def _mapped_arrays(file: Path) -> dict[str, np.ndarray]:
         name: body[slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
         for name, entry in layout.items()
     }
+
+
+def section(arrays: Mapping[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
+    """Copies of the arrays named `name/...`, by the rest of their names."""
+    return {key.removeprefix(f"{name}/"): np.array(a) for key, a in arrays.items() if key.startswith(f"{name}/")}

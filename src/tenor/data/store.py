@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -200,3 +200,19 @@ class Store:
             tuple(header["label_range"]) if header["label_range"] else None,
             header["labels_are_classes"],
         )
+
+
+def concatenate(stores: Sequence[Store]) -> Store:
+    """The samples of several stores, which must agree on what made each modality, in the first one's label range."""
+    fingerprints: dict[str, Fingerprint] = {}
+    for name, fingerprint in (item for store in stores for item in store.fingerprints.items()):
+        if fingerprints.setdefault(name, fingerprint) != fingerprint:
+            raise TenorError(f"These inputs' {name} features differ: {fingerprints[name]} and {fingerprint}.")
+
+    def steps(name: str) -> Iterator[np.ndarray | None]:
+        for store in stores:
+            yield from store.features.get(name, [None] * len(store))
+
+    samples = pl.concat([store.samples for store in stores], how="diagonal_relaxed")
+    features = {name: Sequences.of(steps(name), name) for name in fingerprints}
+    return Store(samples, features, fingerprints, stores[0].label_range, stores[0].labels_are_classes)

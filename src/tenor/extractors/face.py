@@ -1,4 +1,4 @@
-"""The main face: found by YuNet, followed across frames, then encoded as a picture."""
+"""The main face: found by YuNet, followed across frames, then encoded by DINOv2."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
+from torch import Tensor
 
 from tenor.extractors import media, pretrained
 from tenor.extractors.media import Clip
@@ -54,6 +56,14 @@ def follow_main_face(frames: list[list[Face]]) -> list[Face]:
 
 
 class FaceExtractor(PictureExtractor):
+    batch_size = 16
+    model_class = "Dinov2Model"
+
+    def _embed(self, pixels: Tensor) -> Tensor:
+        """The class token beside the mean patch. Crops are grey, so ImageNet's three channels share one scaling."""
+        states = self._encoder(pixel_values=(pixels - 0.45) / 0.226).last_hidden_state
+        return torch.cat([states[:, 0], states[:, 1:].mean(1)], 1)
+
     @cached_property
     def _detector(self) -> Any:
         path = pretrained.single_file(*_YUNET)

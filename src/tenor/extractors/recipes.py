@@ -20,6 +20,7 @@ _MPNET = (
     "4328cf26390c98c5e3c738b4460a05b95f4911f5",
 )
 _WHISPER = ("openai/whisper-base", "78b70980a808a310d434973ed6a2f76a", "e37978b90ca9030d5170a5c07aadb050351a65bb")
+_DINO = ("facebook/dinov2-small", "8a9a15ecc6045f162a260252c66fd9e7", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
 _SIGLIP = (
     "google/siglip-base-patch16-224",
     "f6aceed339e3ec93fe49edf83a3ba811",
@@ -35,9 +36,9 @@ def _pinned(extractor: str, weights: tuple[str, str, str], **options: int) -> Fi
 TRANSCRIBER = _pinned("transcript", _WHISPER)
 DEFAULT: Recipe = {
     "text": _pinned("text", _MPNET),
-    "audio": _pinned("voice", _WHISPER, layers=6),
-    "vision": _pinned("face", _SIGLIP, side=96, per_second=2),
-    "image": _pinned("picture", _SIGLIP, side=128),
+    "audio": _pinned("voice", _WHISPER, layers=4),
+    "vision": _pinned("face", _DINO, side=112, per_second=2),
+    "image": _pinned("picture", _SIGLIP, side=224),
 }
 
 # Imported on first use, since their libraries are slow to load.

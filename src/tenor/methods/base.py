@@ -4,9 +4,9 @@ from typing import ClassVar, Generic, Self, TypeVar
 
 from pydantic import model_validator
 
+from tenor.nn.embedding import Embedding, Embeddings
 from tenor.nn.network import Network, Shape
-from tenor.nn.per_modality import PerModality
-from tenor.nn.transformer import Embedding, Encoder
+from tenor.nn.transformer import Encoders
 from tenor.settings import Depth, MethodSettings, Share, Size
 from tenor.training import Trainer
 
@@ -26,11 +26,11 @@ class TransformerSettings(MethodSettings):
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
         return self
 
-    def embeddings(self, shape: Shape) -> PerModality[Embedding]:
-        return PerModality({m: Embedding(n, self.width, self.embedding_dropout) for m, n in shape.widths.items()})
+    def embeddings(self, shape: Shape) -> Embeddings:
+        return Embeddings({m: Embedding(n, self.width, self.embedding_dropout) for m, n in shape.widths.items()})
 
-    def encoder(self, width: int | None = None, layers: int | None = None) -> Encoder:
-        return Encoder(width or self.width, self.heads, layers or self.layers, self.dropout, self.attention_dropout, self.expansion)
+    def encoders(self, streams: int, width: int | None = None) -> Encoders:
+        return Encoders(streams, width or self.width, self.heads, self.layers, self.dropout, self.attention_dropout, self.expansion)
 
 
 S = TypeVar("S", bound=MethodSettings)

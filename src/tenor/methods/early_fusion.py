@@ -6,11 +6,11 @@ from torch import Tensor, nn
 from tenor.data.batch import Batch
 from tenor.methods.base import Method, TransformerSettings
 from tenor.nn.dropout import dropout
+from tenor.nn.embedding import Embedding
 from tenor.nn.heads import ResidualHead
 from tenor.nn.network import Group, Output, Shape
-from tenor.nn.packing import pack
+from tenor.nn.packing import Tokens, pack
 from tenor.nn.per_modality import PerModality
-from tenor.nn.transformer import Embedding, Tokens
 
 
 class EarlyFusion(Method[TransformerSettings]):
@@ -20,7 +20,7 @@ class EarlyFusion(Method[TransformerSettings]):
         super().__init__(shape, settings)
         # The bias tells the encoder which modality a step came from.
         self.embeddings = PerModality({m: Embedding(n, settings.width, 0.0, bias=True) for m, n in shape.widths.items()})
-        self.encoder = settings.encoder()
+        self.encoder = settings.encoders(1)
         self.head = ResidualHead(settings.width, shape.outputs, settings.dropout)
 
     def parameter_group(self, group: Group) -> list[nn.Parameter]:
@@ -40,7 +40,7 @@ class EarlyFusion(Method[TransformerSettings]):
         (layout,) = pack([mask])
         states = layout.spread(projected[mask]) + layout.encode_positions(self.settings.width)
         tokens = Tokens(dropout(states, self.settings.embedding_dropout, self.training), layout)
-        return self.encoder(tokens, only=layout.first)
+        return self.encoder([tokens], only="first")[0]
 
     def forward(self, batch: Batch) -> Output:
         fused = self._encode(self._project(batch), self._joined_mask(batch))

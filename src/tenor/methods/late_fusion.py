@@ -5,17 +5,31 @@ from torch import Tensor, nn
 
 from tenor.data.batch import Batch
 from tenor.methods.base import Method, TransformerSettings
+from tenor.nn.attention import attend
 from tenor.nn.heads import ResidualHead
 from tenor.nn.masked import zeroed
 from tenor.nn.network import Group, Output, Shape
-from tenor.nn.packing import pack
-from tenor.nn.per_modality import PerModality
-from tenor.nn.transformer import Attention, Embedding, Tokens
 
 
 class LateFusionSettings(TransformerSettings):
     # One attention block across modalities, which the `rf` adapter switches on and trains.
     fusion_attention: bool = False
+
+
+class FusionAttention(nn.Module):
+    """Attention across the modalities' encodings. Its values start at zero, so at first it changes nothing."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        nn.init.zeros_(self.key_value.weight[width:])
+        nn.init.zeros_(self.key_value.bias)
+
+    def forward(self, encoded: Tensor, presence: Tensor) -> Tensor:
+        bias = ~presence[:, None, None] * -1e9
+        return encoded + attend(self.query(encoded)[None], self.key_value(encoded)[None], bias, self.heads).view_as(encoded)
 
 
 class LateFusion(Method[LateFusionSettings]):
@@ -24,56 +38,35 @@ class LateFusion(Method[LateFusionSettings]):
     def __init__(self, shape: Shape, settings: LateFusionSettings) -> None:
         super().__init__(shape, settings)
         self.embeddings = settings.embeddings(shape)
-        self.encoders = PerModality({name: settings.encoder() for name in shape.widths})
+        self.encoders = settings.encoders(len(shape.widths))
         self.head = ResidualHead(settings.width * len(shape.widths), shape.outputs, settings.dropout)
-        self.fusion = self._identity_attention() if settings.fusion_attention else None
-
-    def _identity_attention(self) -> Attention:
-        """With zero values the block adds nothing, until they are trained."""
-        width = self.settings.width
-        attention = Attention(width, self.settings.heads).to(self.head.out.weight.device)
-        with torch.no_grad():
-            for zero in (attention.key_value.weight[width:], attention.key_value.bias, attention.out.bias):
-                zero.zero_()
-            nn.init.eye_(attention.out.weight)
-        return attention
+        self.fusion = FusionAttention(settings.width, settings.heads) if settings.fusion_attention else None
 
     def parameter_group(self, group: Group) -> list[nn.Parameter]:
         if group != "fusion":
             return super().parameter_group(group)
         if self.fusion is None:
-            self.fusion = self._identity_attention()
+            self.fusion = FusionAttention(self.settings.width, self.settings.heads).to(self.head.out.weight.device)
             self.settings = self.settings.model_copy(update={"fusion_attention": True})
-        return self.fusion.projections()
+        return list(self.fusion.parameters())
 
-    def _encode(self, name: str, values: Tensor, mask: Tensor) -> Tensor:
-        (layout,) = pack([mask])
-        return self.encoders[name](self.embeddings[name](values, mask, layout), only=layout.first)
-
-    def _encode_all(self, batch: Batch) -> Tensor:
+    def _encode(self, batch: Batch) -> Tensor:
         """(samples, modalities, width)"""
-        parts = [self._encode(name, batch.values[name], batch.masks[name]) for name in self.modalities]
-        return torch.stack(parts, 1)
+        return torch.stack(self.encoders(list(self.embeddings(batch).values()), only="first"), 1)
 
     def _fuse(self, encoded: Tensor, presence: Tensor) -> Tensor:
-        if self.fusion is not None:
-            (layout,) = pack([presence], dense=True)
-            source = Tokens(layout.spread(encoded[presence]), layout)
-            encoded = encoded + self.fusion(encoded.flatten(0, 1), [encoded.shape[1]], source).view_as(encoded)
-        return zeroed(encoded, presence).flatten(1)
+        return zeroed(encoded if self.fusion is None else self.fusion(encoded, presence), presence).flatten(1)
 
     def forward(self, batch: Batch) -> Output:
-        encoded = self._encode_all(batch)
+        encoded = self._encode(batch)
         fused = self._fuse(encoded, batch.presence)
         return Output(self.head(fused), fused, dict(zip(self.modalities, encoded.unbind(1), strict=True)))
 
     def embed_views(self, batch: Batch, reduced: Batch) -> tuple[Tensor, Tensor]:
-        """Dropping a modality leaves the others' encodings as they are: only shortened sequences run again."""
-        encoded = self._encode_all(batch)
-        again = encoded.clone()
-        for index, name in enumerate(self.modalities):
-            mask = reduced.masks[name]
-            shortened = mask.any(1) & (mask != batch.masks[name]).any(1)
-            if shortened.any():
-                again[shortened, index] = self._encode(name, batch.values[name][shortened], mask[shortened])
+        """Dropping a modality leaves the others' encodings as they are: only samples that lost steps run again."""
+        encoded = again = self._encode(batch)
+        masks = ((mask, batch.masks[name]) for name, mask in reduced.masks.items())
+        shortened = torch.stack([mask.any(1) & (mask != whole).any(1) for mask, whole in masks]).any(0)
+        if shortened.any():
+            again = encoded.index_put((shortened,), self._encode(reduced.select(shortened)))
         return self._fuse(encoded, batch.presence), self._fuse(again, reduced.presence)

@@ -87,7 +87,7 @@ class Pamd(Method[PamdSettings]):
         self.register_buffer("prototype_scores", torch.linspace(-LIMIT, LIMIT, classes))
 
     def parameter_group(self, group: Group) -> list[nn.Parameter]:
-        return self.branches.fusion_parameters() if group == "fusion" else super().parameter_group(group)
+        return self.branches.streams.last_projections() if group == "fusion" else super().parameter_group(group)
 
     def encode(self, batch: Batch, trace: list[str]) -> tuple[Output, dict[str, Tensor]]:
         """The output before prototypes, and each modality's number of steps, stand-ins included."""
@@ -99,8 +99,7 @@ class Pamd(Method[PamdSettings]):
             name: self.embeddings[name].place(steps[mask], layout)
             for (name, (steps, mask)), layout in zip(filled.items(), layouts, strict=True)
         }
-        traces = self.branches.blank_traces(trace)
-        branches = self.branches(tokens, traces)
+        branches, traces = self.branches(tokens, trace)
         fused = torch.cat(list(branches.values()), 1)
         lengths = {name: mask.sum(1) for name, (_, mask) in filled.items()}
         return Output(self.head(fused), fused, branches, traces=traces), lengths

@@ -4,18 +4,17 @@ import warnings
 
 import torch
 import torch.nn.functional as F
-from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from tenor.data.batch import Batch
 from tenor.methods.base import Method
 from tenor.nn.dropout import dropout
+from tenor.nn.embedding import Embedding
 from tenor.nn.losses import task_loss
 from tenor.nn.masked import masked_max, masked_mean, zeroed
 from tenor.nn.network import Example, Output, Shape
 from tenor.nn.per_modality import PerModality
-from tenor.nn.transformer import Embedding
 from tenor.settings import Chance, Count, MethodSettings, Positive, Size, Weight
 from tenor.training import Labelled, Trainer
 
@@ -89,6 +88,8 @@ class Smil(Method[SmilSettings]):
         return tasks + self.settings.alignment * F.mse_loss(partial.embedding, whole.embedding)
 
     def _cluster(self, train: Labelled) -> None:
+        from scipy.cluster.vq import kmeans2
+
         batch = train.feed[torch.randperm(len(train))[:_CLUSTERED_SAMPLES].numpy()]
         for index, (embeddings, present) in enumerate(zip(self._encode(batch).unbind(1), batch.presence.T, strict=True)):
             points = embeddings[present].cpu().double().numpy()

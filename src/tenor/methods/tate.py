@@ -11,10 +11,8 @@ from tenor.methods.base import Method, TransformerSettings
 from tenor.nn.losses import symmetric_kl, task_loss
 from tenor.nn.masked import masked_mean, mean_where, zeroed
 from tenor.nn.network import Example, Network, Output, Shape
-from tenor.nn.packing import pack
-from tenor.nn.per_modality import PerModality
+from tenor.nn.packing import Tokens, pack
 from tenor.nn.recurrent import AttentionPooling
-from tenor.nn.transformer import Tokens
 from tenor.settings import Chance, Count, Depth, Size, Weight
 from tenor.training import Trainer
 
@@ -48,7 +46,7 @@ class CommonSpace(nn.Module):
         self.pairs = list(combinations(names, 2)) or [(names[0], names[0])]
         shares = max(len(names) - 1, 1)
         self.embeddings = settings.embeddings(shape)
-        self.encoders = PerModality({name: settings.encoder() for name in names})
+        self.encoders = settings.encoders(len(names))
         self.shared = nn.ModuleList(nn.Linear(settings.width, -(-settings.width // shares)) for _ in self.pairs)
         used = -(-settings.width // shares) * shares + len(names) + 1
         self.filler = -used % settings.heads
@@ -57,10 +55,9 @@ class CommonSpace(nn.Module):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """(samples, steps, width) with the tag last, and its mask. A missing modality is one step of zeros."""
         parts, masks = [], []
-        for name, encoder in self.encoders.items():
-            mask = batch.masks[name]
-            (layout,) = pack([mask])
-            states = encoder(self.embeddings[name](batch.values[name], mask, layout))
+        tokens = self.embeddings(batch)
+        for name, states in zip(tokens, self.encoders(list(tokens.values())), strict=True):
+            mask, layout = batch.masks[name], tokens[name].layout
             common = [shared(states) for pair, shared in zip(self.pairs, self.shared, strict=True) if name in pair]
             parts.append(zeroed(layout.unpack(torch.cat(common, 1)), mask.any(1, keepdim=True)))
             masks.append(_left_mask(parts[-1], mask))
@@ -88,8 +85,8 @@ class Tate(Method[TateSettings]):
     def __init__(self, shape: Shape, settings: TateSettings) -> None:
         super().__init__(shape, settings)
         self.common = CommonSpace(shape, settings)
-        self.encoder = settings.encoder(self.common.width)
-        self.decoder = settings.encoder(self.common.width)
+        self.encoder = settings.encoders(1, self.common.width)
+        self.decoder = settings.encoders(1, self.common.width)
         self.pooling = AttentionPooling(self.common.width)
         self.head = nn.Linear(self.common.width, shape.outputs)
 
@@ -98,7 +95,7 @@ class Tate(Method[TateSettings]):
         joined, mask = self.common(batch)
         (layout,) = pack([mask])
         tagged = layout.spread(joined[mask])
-        encoded = self.encoder(Tokens(tagged, layout))
+        (encoded,) = self.encoder([Tokens(tagged, layout)])
         padded = layout.unpack(encoded)
         mask = _left_mask(padded, mask)
         pooled = self.pooling(padded, mask)
@@ -110,7 +107,7 @@ class Tate(Method[TateSettings]):
     def decode(self, batch: Batch) -> tuple[Output, Tensor, Tensor]:
         """The output, the divergence of the decoder's output from the encoder's input, and the recovered tags."""
         output, tagged, encoded, mask = self._encode(batch)
-        decoded = self.decoder(encoded)
+        (decoded,) = self.decoder([encoded])
         divergence = encoded.layout.unpack(symmetric_kl(decoded, tagged.detach())[:, None])[..., 0]
         recovered = masked_mean(encoded.layout.unpack(decoded[:, -len(self.modalities) - 1 :]), mask).sigmoid()
         return output, mean_where(divergence, mask), recovered

@@ -9,11 +9,12 @@ from tenor.data.missing import erase_steps
 from tenor.methods.base import Method, TransformerSettings
 from tenor.nn.heads import ResidualHead
 from tenor.nn.losses import task_loss
-from tenor.nn.masked import left_aligned, masked_max, masked_mean, mean_where, zeroed
+from tenor.nn.masked import left_aligned, masked_max, masked_mean, zeroed
 from tenor.nn.network import Example, Output, Shape
 from tenor.nn.packing import pack
 from tenor.nn.per_modality import PerModality
 from tenor.nn.recurrent import Bidirectional
+from tenor.nn.transformer import stream_order
 from tenor.settings import Chance, Depth, Positive, Share, Size, Weight
 
 # The authors' weights for CMU-MOSI.
@@ -57,7 +58,9 @@ class TfrNet(Method[TfrNetSettings]):
         super().__init__(shape, settings)
         joined = settings.width * len(shape.widths)
         self.embeddings = settings.embeddings(shape)
-        self.encoders = PerModality({m: PerModality({s: settings.encoder() for s in shape.widths}) for m in shape.widths})
+        self.encoders = settings.encoders(len(self.modalities))
+        self.pairs = stream_order(self.modalities)
+        self.cross_encoders = settings.encoders(len(self.pairs))
         self.rebuilders = PerModality({name: nn.Linear(joined, features) for name, features in shape.widths.items()})
         self.readers = PerModality({name: GatedReader(joined, settings.width) for name in shape.widths})
         self.head = ResidualHead(joined, shape.outputs, settings.dropout)
@@ -69,9 +72,10 @@ class TfrNet(Method[TfrNetSettings]):
             name: embedding.place(embedding.padded(batch.values[name], batch.masks[name])[slots[name]], layouts[name])
             for name, embedding in self.embeddings.items()
         }
+        crossed = self.cross_encoders(*([tokens[name] for name in side] for side in zip(*self.pairs, strict=True))) if self.pairs else []
         states = {}
-        for name, encoders in self.encoders.items():
-            read = [encoder(tokens[name], None if source == name else tokens[source]) for source, encoder in encoders.items()]
+        for name, own in zip(tokens, self.encoders(list(tokens.values())), strict=True):
+            read = [own, *(part for part, (query, _) in zip(crossed, self.pairs, strict=True) if query == name)]
             padded = layouts[name].unpack(torch.cat(read, 1))
             states[name] = padded, torch.arange(padded.shape[1], device=padded.device) < slots[name].sum(1, keepdim=True)
         return states

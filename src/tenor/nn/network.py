@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from tenor.data.batch import Batch
 from tenor.nn.losses import score_of, task_loss
-from tenor.nn.transformer import Trace
+from tenor.nn.transformer import StackedNorm, Trace
 
 Task = Literal["regression", "classification"]
 Group = Literal["all", "norm", "fusion"]
@@ -67,5 +67,5 @@ class Network(nn.Module):
         if group == "all":
             return list(self.parameters())
         if group == "norm":
-            return [p for module in self.modules() if isinstance(module, nn.LayerNorm) for p in module.parameters()]
+            return [p for module in self.modules() if isinstance(module, nn.LayerNorm | StackedNorm) for p in module.parameters()]
         return []

@@ -27,9 +27,10 @@ class Layout:
     """
 
     shapes: list[tuple[int, int]]  # (samples, slots) per bucket
-    biases: list[Tensor | None]  # per bucket, (samples, 1, 1, slots): -inf on padding
+    biases: list[Tensor]  # per bucket, (samples, 1, 1, slots): -inf on padding
     sources: Tensor  # (tokens,) index among the real steps, in the batch's order; one past them on padding
     positions: Tensor  # (tokens,)
+    owners: Tensor  # (tokens,) each token's sample, in the order of the buckets
     first: Tensor  # (samples,) token index, in the order of the buckets
     last: Tensor
     restore: Tensor  # (samples,) from the order of the buckets back to the batch's
@@ -48,8 +49,11 @@ class Layout:
         longest = max(slots for _, slots in self.shapes)
         return sinusoids(longest, width, self.positions.device).index_select(0, self.positions)
 
-    def buckets(self, tokens: Tensor) -> Sequence[Tensor]:
-        return [tokens] if len(self.shapes) == 1 else tokens.split([count * slots for count, slots in self.shapes])
+
+@dataclass(frozen=True)
+class Tokens:
+    states: Tensor  # (tokens, width)
+    layout: Layout
 
 
 def _cuts(costs: np.ndarray, start: int, end: int) -> list[int]:
@@ -72,7 +76,7 @@ def pack(masks: Sequence[Tensor], dense: bool = False) -> list[Layout]:
     if dense or device.type != "cpu":
         order, ends = np.arange(lengths.shape[1]), [lengths.shape[1]]
     else:
-        costs = (lengths + lengths**2 / _PAIRS_PER_TOKEN).mean(0)
+        costs = (lengths + lengths**2 / _PAIRS_PER_TOKEN).sum(0)
         order = np.argsort(-costs, kind="stable")
         ends = _cuts(costs[order], 0, len(order))
     return [_layout(row, order, np.array([0, *ends]), device) for row in lengths]
@@ -92,12 +96,12 @@ def _layout(lengths: np.ndarray, order: np.ndarray, bounds: np.ndarray, device: 
     def tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(device)
 
-    biases: list[Tensor | None] = []
+    biases = []
     for start, count, size in zip(bounds, counts, longest, strict=False):
         padding = np.arange(size) >= attended[start : start + count, None, None, None]
-        biases.append(tensor(np.where(padding, np.float32("-inf"), np.float32(0))) if padding.any() else None)
+        biases.append(tensor(np.where(padding, np.float32("-inf"), np.float32(0))))
     shapes = list(zip(counts.tolist(), longest.tolist(), strict=True))
-    return Layout(shapes, biases, *map(tensor, (sources, positions, first, first + attended - 1, np.argsort(order))))
+    return Layout(shapes, biases, *map(tensor, (sources, positions, owner, first, first + attended - 1, np.argsort(order))))
 
 
 def sinusoids(length: int, width: int, device: torch.device) -> Tensor:

@@ -1,135 +1,181 @@
-"""Pre-norm transformer layers on packed tokens, for self-attention and cross-modal attention alike."""
+"""Pre-norm transformer encoders on packed tokens, for self-attention and cross-modal attention alike.
 
+These networks are many narrow encoders, whose time goes into calls and not into arithmetic. So one module
+holds several independent encoders, its streams, and neighbouring streams of equal shape run as one.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import cast
+from itertools import groupby, permutations
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tenor.nn.attention import attend
 from tenor.nn.dropout import add_dropout, dropout
-from tenor.nn.packing import Layout
+from tenor.nn.packing import Tokens
 
-
-@dataclass(frozen=True)
-class Tokens:
-    states: Tensor  # (tokens, width)
-    layout: Layout
+Affine = tuple[Tensor, Tensor]
 
 
 @dataclass
 class Trace:
-    """What each layer of an encoder did. Recording one needs a dense layout."""
+    """What each layer of one stream did. Recording one needs a dense layout."""
 
     maps: list[Tensor] = field(default_factory=list)  # (samples, queries, keys), the mean over heads
     attended: list[Tensor] = field(default_factory=list)  # (samples, queries, width), after attention
 
 
-class Embedding(nn.Module):
-    """A modality's real steps, projected to the model's width and given positions."""
+def stream_order(modalities: list[str]) -> list[tuple[str, str]]:
+    """Each (query, source) pair, with those side by side that have equal shapes when all but text are aligned."""
+    return sorted(permutations(modalities, 2), key=lambda pair: (pair[0] != modalities[0], pair[1] != modalities[0]))
 
-    def __init__(self, features: int, width: int, rate: float, bias: bool = False) -> None:
+
+class Stacked(nn.Module):
+    """A weight and a bias per stream."""
+
+    weight: nn.Parameter
+    bias: nn.Parameter
+
+    def split(self, sizes: list[int]) -> list[Affine]:
+        if len(sizes) == 1:
+            return [(self.weight, self.bias)]
+        return list(zip(self.weight.split(sizes), self.bias.split(sizes), strict=True))
+
+
+class StackedLinear(Stacked):
+    def __init__(self, streams: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.project = nn.Linear(features, width, bias=bias)
-        self.rate = rate
-
-    def steps(self, values: Tensor, mask: Tensor) -> Tensor:
-        """(real steps, width), without positions."""
-        return self.project(values.flatten(0, 1).index_select(0, mask.flatten().nonzero()[:, 0]))
-
-    def padded(self, values: Tensor, mask: Tensor) -> Tensor:
-        """(samples, steps, width), zero under the mask and without positions."""
-        steps = self.steps(values, mask)
-        return steps.new_zeros(*mask.shape, steps.shape[1]).index_put((mask,), steps)
-
-    def forward(self, values: Tensor, mask: Tensor, layout: Layout) -> Tokens:
-        return self.place(self.steps(values, mask), layout)
-
-    def place(self, steps: Tensor, layout: Layout) -> Tokens:
-        states = layout.spread(steps) + layout.encode_positions(self.project.out_features)
-        return Tokens(dropout(states, self.rate, self.training), layout)
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(streams, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(streams, 1, outputs).uniform_(-bound, bound))
 
 
-class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, rate: float = 0.0) -> None:
+class StackedNorm(Stacked):
+    def __init__(self, streams: int, width: int) -> None:
         super().__init__()
-        self.heads, self.rate = heads, rate
-        self.query = nn.Linear(width, width)
-        self.key_value = nn.Linear(width, 2 * width)
-        self.out = nn.Linear(width, width)
+        self.weight = nn.Parameter(torch.ones(streams, 1, width))
+        self.bias = nn.Parameter(torch.zeros(streams, 1, width))
 
-    def projections(self) -> list[nn.Parameter]:
-        """The query, key and value projections."""
-        return [*self.query.parameters(), *self.key_value.parameters()]
 
-    def forward(self, queries: Tensor, slots: list[int], source: Tokens, trace: Trace | None = None) -> Tensor:
-        """`queries` holds `slots[b]` tokens for each sample of the source's bucket `b`."""
-        layout, width = source.layout, queries.shape[1]
-        sizes = [count * size for (count, _), size in zip(layout.shapes, slots, strict=True)]
-        pairs = layout.buckets(self.key_value(source.states))
-        projected = None
-        results = []
-        for bucket, ((count, keys), pair, bias) in enumerate(zip(layout.shapes, pairs, layout.biases, strict=True)):
-            if keys == 1 and trace is None:
-                # A softmax over one key is 1, so per-clip summaries need no attention at all.
-                results.append(pair[:, None, width:].expand(-1, slots[bucket], -1).reshape(-1, width))
-                continue
-            if projected is None:
-                projected = self.query(queries).split(sizes) if len(sizes) > 1 else [self.query(queries)]
-            query = projected[bucket].view(count, slots[bucket], self.heads, -1).transpose(1, 2)
-            key, value = (part.transpose(1, 2) for part in pair.view(count, keys, 2, self.heads, -1).unbind(2))
-            results.append(self._attend(query, key, value, bias, trace).transpose(1, 2).reshape(-1, width))
-        return self.out(torch.cat(results) if len(results) > 1 else results[0])
+def _linear(inputs: Tensor, affine: Affine) -> Tensor:
+    return torch.baddbmm(affine[1], inputs, affine[0])
 
-    def _attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, trace: Trace | None) -> Tensor:
-        if trace is None:
-            return F.scaled_dot_product_attention(query, key, value, bias, self.rate if self.training else 0.0)
-        logits = query @ key.transpose(2, 3) / query.shape[3] ** 0.5
-        weights = (logits if bias is None else logits + bias).softmax(3)
-        trace.maps.append(weights.mean(1))
-        return dropout(weights, self.rate, self.training) @ value
+
+def _standardised(states: Tensor) -> Tensor:
+    return F.layer_norm(states, states.shape[2:])
+
+
+def _scaled(standardised: Tensor, affine: Affine) -> Tensor:
+    return torch.addcmul(affine[1], standardised, affine[0])
+
+
+class Group:
+    """Streams that run as one. `states` is (streams, tokens, width)."""
+
+    def __init__(self, tokens: Sequence[Tokens], sources: Sequence[Tokens] | None, traces: Sequence[Trace | None]) -> None:
+        self.layouts, self.traces = [part.layout for part in tokens], traces
+        self.states = torch.stack([part.states for part in tokens])
+        # Every layer reads the same source, so it is standardised once.
+        self.source = None if sources is None else _standardised(torch.stack([part.states for part in sources]))
+        keyed = [part.layout for part in sources or tokens]
+        self.counts, self.keys = (list(sizes) for sizes in zip(*keyed[0].shapes, strict=True))
+        self.slots = [slots for _, slots in self.layouts[0].shapes]
+        padded = (torch.cat(biases) for biases in zip(*(layout.biases for layout in keyed), strict=True))
+        self.biases = [bias if keys > 1 else None for bias, keys in zip(padded, self.keys, strict=True)]
+
+    def narrowed(self, states: Tensor, step: str) -> Tensor:
+        index = torch.stack([getattr(layout, step) for layout in self.layouts])
+        return states.gather(1, index[..., None].expand(-1, -1, states.shape[2]))
+
+    def buckets(self, packed: Tensor, lengths: list[int]) -> list[Tensor]:
+        sizes = [count * length for count, length in zip(self.counts, lengths, strict=True)]
+        parts = packed.split(sizes, 1) if len(sizes) > 1 else [packed]
+        return [part.unflatten(1, (count, -1)) for part, count in zip(parts, self.counts, strict=True)]
 
 
 class Layer(nn.Module):
-    def __init__(self, width: int, heads: int, rate: float, attention_rate: float, expansion: int) -> None:
+    def __init__(self, streams: int, width: int, heads: int, rate: float, attention_rate: float, expansion: int) -> None:
         super().__init__()
-        self.rate = rate
-        self.attention_norm = nn.LayerNorm(width)
-        self.attention = Attention(width, heads, attention_rate)
-        self.feed_norm = nn.LayerNorm(width)
-        self.up = nn.Linear(width, expansion * width)
-        self.down = nn.Linear(expansion * width, width)
+        self.heads, self.rate, self.attention_rate = heads, rate, attention_rate
+        self.attention_norm = StackedNorm(streams, width)
+        self.query = StackedLinear(streams, width, width)
+        self.key_value = StackedLinear(streams, width, 2 * width)
+        self.out = StackedLinear(streams, width, width)
+        self.feed_norm = StackedNorm(streams, width)
+        self.up = StackedLinear(streams, width, expansion * width)
+        self.down = StackedLinear(streams, expansion * width, width)
 
-    def forward(self, tokens: Tokens, source: Tokens | None, only: Tensor | None, trace: Trace | None) -> Tensor:
-        """New states for all tokens, or for the one token per sample that `only` indexes."""
-        states, normed = tokens.states, self.attention_norm(tokens.states)
-        keys = Tokens(normed, tokens.layout) if source is None else Tokens(self.attention_norm(source.states), source.layout)
-        slots = [size for _, size in tokens.layout.shapes]
-        if only is not None and max(slots) > 1:
-            states, normed, slots = states.index_select(0, only), normed.index_select(0, only), [1] * len(slots)
-        states = add_dropout(states, self.attention(normed, slots, keys, trace), self.rate, self.training)
-        if trace is not None:
-            trace.attended.append(states.view(-1, slots[0], states.shape[1]))
-        hidden = dropout(self.up(self.feed_norm(states)).relu_(), self.rate, self.training)
-        return add_dropout(states, self.down(hidden), self.rate, self.training)
+    def forward(self, groups: list[Group], only: str | None) -> None:
+        """Advance each group's states: all of them, or only each sample's first or last step."""
+        sizes = [len(group.layouts) for group in groups]
+        parts = (self.attention_norm, self.query, self.key_value, self.out, self.feed_norm, self.up, self.down)
+        for group, norm, query, key_value, out, feed_norm, up, down in zip(groups, *(p.split(sizes) for p in parts), strict=True):
+            states = group.states
+            # A softmax over one key is 1, so per-clip summaries need no queries and no attention.
+            trivial = max(group.keys) == 1 and not any(group.traces)
+            normed = states if trivial and group.source is not None else _scaled(_standardised(states), norm)
+            pairs = _linear(normed if group.source is None else _scaled(group.source, norm), key_value)
+            if only and max(group.slots) > 1:
+                states, normed, group.slots = group.narrowed(states, only), group.narrowed(normed, only), [1] * len(group.slots)
+            if trivial:
+                update = _linear(pairs[..., states.shape[2] :], out)
+                update = update.index_select(1, group.layouts[0].owners) if max(group.slots) > 1 else update
+            else:
+                update = _linear(self._attend(group, _linear(normed, query), pairs), out)
+            states = add_dropout(states, update, self.rate, self.training)
+            for trace, attended in zip(group.traces, states if any(group.traces) else [], strict=False):
+                if trace is not None:
+                    trace.attended.append(attended.unflatten(0, (group.counts[0], -1)))
+            hidden = _linear(_scaled(_standardised(states), feed_norm), up).relu_()
+            group.states = add_dropout(states, _linear(dropout(hidden, self.rate, self.training), down), self.rate, self.training)
+
+    def _attend(self, group: Group, queries: Tensor, pairs: Tensor) -> Tensor:
+        maps: list[Tensor] | None = [] if any(group.traces) else None
+        buckets = zip(group.buckets(queries, group.slots), group.buckets(pairs, group.keys), group.biases, strict=True)
+        results = [attend(*bucket, self.heads, self.attention_rate * self.training, maps) for bucket in buckets]
+        for trace, weights in zip(group.traces, maps[0] if maps else [], strict=False):
+            if trace is not None:
+                trace.maps.append(weights)
+        return torch.cat(results, 1) if len(results) > 1 else results[0]
 
 
-class Encoder(nn.Module):
-    """Self-attention, or, given a `source`, attention to that other modality's input at every layer."""
+class Encoders(nn.Module):
+    """`streams` independent encoders. All their inputs must come from one call of `pack`."""
 
-    def __init__(self, width: int, heads: int, layers: int, rate: float, attention_rate: float = 0.0, expansion: int = 4) -> None:
+    def __init__(
+        self, streams: int, width: int, heads: int, layers: int, rate: float, attention_rate: float = 0.0, expansion: int = 4
+    ) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(Layer(width, heads, rate, attention_rate, expansion) for _ in range(layers))
-        self.norm = nn.LayerNorm(width)
+        self.layers = nn.ModuleList(Layer(streams, width, heads, rate, attention_rate, expansion) for _ in range(layers))
+        self.norm = StackedNorm(streams, width)
 
     def last_projections(self) -> list[nn.Parameter]:
-        return cast(Layer, self.layers[-1]).attention.projections()
+        """The query, key and value projections of the last layer."""
+        return [p for name in ("query", "key_value") for p in self.layers[-1].get_submodule(name).parameters()]
 
     def forward(
-        self, tokens: Tokens, source: Tokens | None = None, only: Tensor | None = None, trace: Trace | None = None
-    ) -> Tensor:
-        """(tokens, width). With `only`, (samples, width) in the batch's order: the last layer skips the rest."""
+        self,
+        tokens: Sequence[Tokens],
+        sources: Sequence[Tokens] | None = None,
+        only: Literal["first", "last"] | None = None,
+        traces: Sequence[Trace | None] | None = None,
+    ) -> list[Tensor]:
+        """Per stream, (tokens, width); each attends to itself, or at every layer to its source's input.
+
+        With `only`, (samples, width) in the batch's order, and the last layer skips the other steps.
+        """
+        groups, traces = [], traces or [None] * len(tokens)
+        for _, run in groupby(range(len(tokens)), lambda i: (tokens[i].layout.shapes, (sources or tokens)[i].layout.shapes)):
+            first, *rest = run
+            span = slice(first, first + len(rest) + 1)
+            groups.append(Group(tokens[span], sources and sources[span], traces[span]))
         for depth, layer in enumerate(self.layers, 1):
-            tokens = Tokens(layer(tokens, source, only if depth == len(self.layers) else None, trace), tokens.layout)
-        states = self.norm(tokens.states)
-        return states if only is None else states.index_select(0, tokens.layout.restore)
+            layer(groups, only if depth == len(self.layers) else None)
+        results: list[Tensor] = []
+        for group, norm in zip(groups, self.norm.split([len(group.layouts) for group in groups]), strict=True):
+            states = _scaled(_standardised(group.states), norm)
+            results += (states.index_select(1, group.layouts[0].restore) if only else states).unbind(0)
+        return results

@@ -1,0 +1,125 @@
+"""Tenor's networks against stock padded PyTorch, side by side in one run, on CMU-MOSI's real clip lengths.
+
+    python benchmarks/network_speed.py DATA [--methods late-fusion early-fusion mult]
+
+Tenor's times include building each batch from the store. The baseline's batches are made beforehand.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from padded_baselines import PaddedEarlyFusion, PaddedLateFusion, PaddedMult
+
+from tenor.adapters.casp import CaspSettings, consistency_loss
+from tenor.data.fingerprint import Fingerprint
+from tenor.data.labels import COMMON_RANGE
+from tenor.data.readers.inputs import read_input
+from tenor.data.scaling import Scaling
+from tenor.data.sequences import Sequences
+from tenor.data.store import Store
+from tenor.extractors.recipes import DEFAULT
+from tenor.extractors.text import normalise, text_encoder
+from tenor.methods import METHODS
+from tenor.nn.losses import contrastive_loss
+from tenor.nn.network import Shape
+from tenor.scorer import Scorer
+from tenor.training import Labelled, Optimiser, only_training
+
+BASELINES = {"late-fusion": PaddedLateFusion, "early-fusion": PaddedEarlyFusion, "mult": PaddedMult}
+WIDTHS = {"text": 768, "audio": 5, "vision": 20}
+PADDED = {"aligned": (50, 50, 50), "unaligned": (50, 375, 500)}
+BATCH = 24
+Step = Callable[[], object]
+
+
+def mosi_shaped(data: Path, shape: str) -> Store:
+    """Random values, with text in tokens, audio at 12.5 and vision at 15 steps a second."""
+    store = read_input(data / "mosi/label.csv").split("train")
+    times = store.samples.join(pl.read_csv(data / "mosi/segment_times.csv"), "id", maintain_order="left")
+    seconds = (times["end"] - times["start"]).to_numpy()
+    encoder = text_encoder(DEFAULT["text"], torch.device("cpu"))
+    tokens = np.array([len(ids) + 2 for ids in encoder.tokenize([normalise(text or "") for text in store.texts])])
+    lengths = [tokens] * 3 if shape == "aligned" else [tokens, np.ceil(12.5 * seconds), np.ceil(15 * seconds)]
+    random = np.random.default_rng(0)
+    for (name, width), real, most in zip(WIDTHS.items(), lengths, PADDED[shape], strict=True):
+        steps = (random.standard_normal((min(int(length), most), width)) for length in real)
+        store = store.with_modality(name, Sequences.of(steps), Fingerprint("random"))
+    return store
+
+
+def tenor_steps(method: str, store: Store) -> dict[str, tuple[Step, float]]:
+    """Each step, and how many batches' worth it does."""
+    network = METHODS[method](Shape(WIDTHS, "regression"), METHODS[method].settings_type())
+    scalings = {name: Scaling.fit(sequences) for name, sequences in store.features.items()}
+    scorer = Scorer(method, network, scalings, store.fingerprints, COMMON_RANGE)
+    adapted, settings = scorer.clone(), CaspSettings()
+    data, norms = Labelled(scorer.feed(store), store.labels), adapted.network.parameter_group("norm")
+    trainer, adapter = Optimiser(list(network.parameters()), network.settings), Optimiser(norms, settings)
+    batches = np.random.default_rng(0).permutation(len(store))[: 20 * BATCH].reshape(-1, BATCH)
+
+    def train() -> None:
+        network.train()
+        for rows in batches:
+            trainer.step(network.loss(data.example(rows)))
+
+    def adapt() -> None:
+        with only_training(adapted.network.train(), norms):
+            for rows in batches:
+                adapter.step(consistency_loss(adapted, data.feed[rows], settings))
+
+    return {"train": (train, len(batches)), "adapt": (adapt, len(batches)), "predict": (lambda: scorer.score(store), len(store) / BATCH)}
+
+
+def padded_steps(method: str, shape: str) -> dict[str, tuple[Step, float]]:
+    network, adapted = (BASELINES[method](list(WIDTHS.values())) for _ in range(2))
+    values = [torch.randn(BATCH, steps, width) for steps, width in zip(PADDED[shape], WIDTHS.values(), strict=True)]
+    dropped, targets = [values[0], torch.zeros_like(values[1]), values[2]], torch.randn(BATCH, 1)
+    adapted.requires_grad_(False)
+    norms = [p.requires_grad_() for m in adapted.modules() if isinstance(m, torch.nn.LayerNorm) for p in m.parameters()]
+    trainer, adapter = torch.optim.AdamW(network.parameters()), torch.optim.AdamW(norms)
+
+    def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> None:
+        optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], 0.8)
+        optimiser.step()
+
+    return {
+        "train": (lambda: descend(trainer, (network.train()(values)[0] - targets).abs().mean()), 1),
+        "adapt": (lambda: descend(adapter, contrastive_loss(adapted(values)[1], adapted(dropped)[1], 0.5)), 1),
+        "predict": (torch.no_grad()(lambda: network.eval()(values)), 1),
+    }
+
+
+def milliseconds(step: Step, batches: float) -> float:
+    """The best of as many tries as fit in a few seconds, which sheds warm-up and other programs' noise."""
+    tries: list[float] = []
+    while sum(tries) < 3 or (len(tries) < 2 and sum(tries) < 8):
+        started = time.perf_counter()
+        step()
+        tries.append(time.perf_counter() - started)
+    return 1000 * min(tries) / batches
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--methods", nargs="+", default=list(BASELINES), choices=list(BASELINES))
+    parser.add_argument("--steps", nargs="+", default=["train", "adapt", "predict"])
+    arguments = parser.parse_args()
+    print("| network | shapes | step | padded, ms | Tenor, ms | ratio |\n| --- | --- | --- | --- | --- | --- |")
+    for method in arguments.methods:
+        for shape in PADDED:
+            ours, theirs = tenor_steps(method, mosi_shaped(arguments.data, shape)), padded_steps(method, shape)
+            for step in arguments.steps:
+                padded, packed = milliseconds(*theirs[step]), milliseconds(*ours[step])
+                print(f"| {method} | {shape} | {step} | {padded:,.0f} | {packed:.1f} | {padded / packed:.1f}× |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

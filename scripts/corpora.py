@@ -1,0 +1,45 @@
+"""The corpora behind the bundled model, as stores of default features. docs/development.md gives the folder's layout."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+import tenor
+from tenor.data.store import Store
+from tenor.device import choose_device
+from tenor.extractors.pipeline import Extraction
+from tenor.preparation import Input
+
+MANIFESTS = {
+    "mosi": "mosi/label.csv",
+    "mosei": "mosei/label.csv",
+    "sims": "sims/label.csv",
+    "so2": "software/so2.csv",
+    "github": "software/github.csv",
+    "senti4sd": "software/senti4sd.csv",
+    "ravdess": "voices/ravdess.csv",
+    "emodb": "voices/emodb.csv",
+    "posts": "posts/mvsa.csv",
+}
+
+
+def load_corpus(data: Path, name: str) -> Store:
+    if name == "faces":
+        return _faces(data / "faces/fer2013.parquet")
+    # The actors all say the same few sentences, so their words would teach nothing.
+    without = ["text"] if name in ("ravdess", "emodb") else []
+    read = Input.read(data / MANIFESTS[name], {"without": without})
+    return read.with_recipe("default", None, Extraction(choose_device(), pooled=True))
+
+
+def _faces(path: Path) -> Store:
+    """Each crop goes through the detector, as a user's picture would."""
+    table = pl.read_parquet(path)
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{row}.jpg") for row in range(len(table))]
+        for file, jpeg in zip(files, table["jpeg"], strict=True):
+            file.write_bytes(jpeg)
+        store = tenor.extract(table.drop("jpeg").with_columns(image=pl.Series(map(str, files))), without=["image"])
+    return replace(store, samples=store.samples.drop("image"))

@@ -1,0 +1,77 @@
+"""What an adaptation found and did."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tenor.adapters.base import Adapted
+from tenor.adapters.guard import collapse, rank_agreement
+from tenor.data.labels import COMMON_RANGE, LabelRange, convert
+from tenor.data.store import Store
+from tenor.scorer import Scorer
+from tenor.source_profile import measure_shift
+
+_SAMPLES_FOR_TRUST = 1000
+
+
+@dataclass(frozen=True)
+class ModalityReport:
+    name: str
+    samples: int
+    shift: float | None  # in the source's standard deviations, beyond what labels explain; None if it is new
+    stretch: float | None  # the ratio of the features' spread to the source's
+    trust_before: float  # its share of the say in the scores
+    trust_after: float
+
+
+@dataclass(frozen=True)
+class AdaptationReport:
+    method: str
+    samples: int
+    changes: list[str]
+    kept_source: str | None  # why the model was left as it was
+    collapse: str | None  # what is wrong with the adapted model's scores
+    modalities: list[ModalityReport]
+    label_range: LabelRange
+    before: np.ndarray = field(repr=False)  # each sample's score, on `label_range`
+    after: np.ndarray = field(repr=False)
+    details: dict[str, np.ndarray] = field(repr=False)
+    unreadable: int = 0
+
+    @property
+    def rank_agreement(self) -> float:
+        return rank_agreement(self.before, self.after)
+
+
+def _trust(scorer: Scorer, target: Store, scores: np.ndarray) -> dict[str, float]:
+    """How far the scores move when each modality is taken away, as shares. This needs nothing from the network."""
+    if len(target.features) == 1:
+        return dict.fromkeys(target.features, 1.0)
+    rows = np.arange(len(target))[:: -(-len(target) // _SAMPLES_FOR_TRUST)]
+    some = target.select(rows)
+    moves = {name: float((scores[rows] - scorer.score(some.without(name)).score).std()) for name in target.features}
+    return {name: move / max(sum(moves.values()), 1e-9) for name, move in moves.items()}
+
+
+def build_report(method: str, source: Scorer, adapted: Adapted, target: Store, unreadable: int) -> AdaptationReport:
+    before, after = source.score(target).score, adapted.scorer.score(target).score
+    trust_before, trust_after = _trust(source, target, before), _trust(adapted.scorer, target, after)
+    modalities = []
+    for name, sequences in target.features.items():
+        shift = measure_shift(source.profiles[name], sequences) if name in source.profiles else None
+        moved = (shift.rest, shift.stretch) if shift else (None, None)
+        modalities.append(ModalityReport(name, int(sequences.present.sum()), *moved, trust_before[name], trust_after[name]))
+    return AdaptationReport(
+        method,
+        len(target),
+        adapted.changes,
+        adapted.kept_source,
+        # `auto` has a guard of its own, which knows that a repair is meant to move scores far.
+        None if method == "auto" else collapse(before, after),
+        modalities,
+        source.label_range,
+        convert(before, COMMON_RANGE, source.label_range),
+        convert(after, COMMON_RANGE, source.label_range),
+        adapted.details,
+        unreadable,
+    )

@@ -1,0 +1,101 @@
+"""A benchmark plan: a grid of data, methods, conditions and seeds, read from TOML."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from tenor.adapters import find_adapter
+from tenor.data.missing import Missing
+from tenor.errors import TenorError
+from tenor.evaluation.metrics import TITLES
+from tenor.methods import find_method
+from tenor.nn.network import Task
+from tenor.settings import Count, Settings, Share
+
+# Not a metric of predictions: how much lower the MAE of CASP's chosen pseudo-labels is than the source model's.
+PSEUDO_LABEL_GAIN = "pseudo_label_gain"
+
+
+class Data(Settings):
+    input: str
+    feature: dict[str, str] = Field(default_factory=dict)
+    features: str = "default"
+    text_encoder: str | None = None
+    label_range: tuple[float, float] | None = None
+    without: list[str] = Field(default_factory=list)
+    # Alterations, for controls. They are seeded and the same for every method.
+    train_samples: Count | None = None
+    negative_share: Share | None = None  # resample each split to this share of negative labels
+    positive_share: Share | None = None
+    noise: str | None = None  # replace this modality by noise with its mean and spread
+    rescale: str | None = None  # multiply this modality by 3
+    offset: str | None = None  # add 2 standard deviations to it
+
+
+class Entry(Settings):
+    """A row of the tables: a way to train, and optionally a way to adapt."""
+
+    name: str
+    method: str = "experts"
+    settings: dict[str, Any] = Field(default_factory=dict)
+    missing: str | None = None  # from the training data
+    adapter: str | None = None
+    adapter_settings: dict[str, Any] = Field(default_factory=dict)
+    labels: int = 0  # this many of the target's training samples, as `suggest` picks them, are labelled
+    baseline: str | None = None  # the row to compare with, in place of the plan's
+
+
+class Plan(Settings):
+    title: str = ""
+    data: dict[str, Data]
+    methods: list[Entry] = Field(min_length=1)
+    shifts: list[tuple[str, str]] = Field(default_factory=list)  # source and target; by default each data set with itself
+    conditions: list[str] = Field(default_factory=lambda: [""], min_length=1)  # what is missing at test time
+    seeds: list[int] = Field(default_factory=lambda: [0, 1, 2], min_length=1)
+    task: Task | None = None
+    split: str = "test"
+    metrics: list[str] = Field(default_factory=lambda: ["acc", "mae_3", "corr"], min_length=1)
+    baseline: str | None = None  # the first row by default
+    assume_same_features: bool = False
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        return self.shifts or [(name, name) for name in self.data]
+
+    def baseline_of(self, entry: Entry) -> str:
+        return entry.baseline or self.baseline or self.methods[0].name
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        names = [entry.name for entry in self.methods]
+        if len(set(names)) < len(names) or len(set(self.seeds)) < len(self.seeds) or min(self.seeds) < 0:
+            raise ValueError("methods' names and seeds must each be distinct, and seeds zero or more")
+        for used, known in (
+            ([name for pair in self.pairs for name in pair], list(self.data)),
+            ([self.baseline_of(entry) for entry in self.methods], names),
+            (self.metrics, [*(name for name in TITLES if name != "coverage"), PSEUDO_LABEL_GAIN]),
+        ):
+            for name in set(used) - set(known):
+                raise ValueError(f"'{name}' is not one of {', '.join(known)}")
+        return self
+
+
+def read_plan(path: Path) -> Plan:
+    """Everything is checked now, and not hours into the runs."""
+    try:
+        plan = Plan(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise TenorError(f"{path} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise TenorError(f"{path}: {where}{': ' * bool(where)}{problem['msg'].removeprefix('Value error, ')}.") from None
+    for entry in plan.methods:
+        find_method(entry.method).settings_type.parse(entry.settings, entry.method)
+        if entry.adapter:
+            find_adapter(entry.adapter).settings_type.parse(entry.adapter_settings, entry.adapter)
+    for spec in (*plan.conditions, *(entry.missing for entry in plan.methods)):
+        Missing.parse(spec)
+    return plan

@@ -1,0 +1,88 @@
+"""From per-sample predictions to means, spreads and paired intervals."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, Entry, Plan
+from tenor.data.store import Store
+from tenor.evaluation.bootstrap import intervals
+from tenor.evaluation.metrics import Truth, Values
+
+CONSTANT, MEAN = "constant", "mean"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One row of a plan on one source and target."""
+
+    source: str
+    target: str
+    entry: Entry
+    test: Store
+    by_seed: list[pl.DataFrame]
+    cost: dict[str, float]
+
+    @property
+    def data(self) -> str:
+        return self.source if self.source == self.target else f"{self.source} → {self.target}"
+
+    @property
+    def truth(self) -> Truth:
+        return Truth(self.test.labels, self.test.known_range(), self.test.labels_are_classes)
+
+    def values(self, plan: Plan, weights: np.ndarray | None = None) -> Values:
+        """Per metric: (seeds, conditions, resamples). A metric that doesn't apply is NaN."""
+        undefined = np.full(1 if weights is None else len(weights), np.nan)
+
+        def measured(rows: pl.DataFrame) -> Values:
+            values = self.truth.metrics(rows["score"].to_numpy(), rows["class"].to_numpy(), weights)
+            if weights is None and PSEUDO_LABEL_GAIN in rows.columns:
+                values[PSEUDO_LABEL_GAIN] = rows[PSEUDO_LABEL_GAIN][:1].to_numpy()
+            return values
+
+        grid = [[measured(table.filter(condition=condition)) for condition in plan.conditions] for table in self.by_seed]
+        return {name: np.array([[cell.get(name, undefined) for cell in row] for row in grid]) for name in plan.metrics}
+
+    def count(self, note: str) -> int:
+        return sum(bool(table[note][0]) for table in self.by_seed if note in table.columns)
+
+
+def _paired(plan: Plan, outcome: Outcome, baseline: Outcome) -> dict[str, tuple[float, float]]:
+    """Of the difference in the mean over seeds and conditions, with the same groups resampled for both."""
+
+    def difference(weights: np.ndarray) -> Values:
+        ours, theirs = outcome.values(plan, weights), baseline.values(plan, weights)
+        return {name: (ours[name] - theirs[name]).mean((0, 1)) for name in ours}
+
+    return intervals(difference, outcome.test.groups)
+
+
+def summarise(plan: Plan, outcomes: list[Outcome]) -> pl.DataFrame:
+    """A row per data, method, metric and condition. The condition `mean` averages the others."""
+    rows: list[dict[str, Any]] = []
+    by_name = {(outcome.data, outcome.entry.name): outcome for outcome in outcomes}
+    for outcome in outcomes:
+        if outcome.entry is plan.methods[0]:
+            constant = outcome.truth.best_constant()
+            for metric in plan.metrics:
+                named = {"data": outcome.data, "method": CONSTANT, "metric": metric, "value": constant.get(metric)}
+                rows += [named | {"condition": condition} for condition in (*plan.conditions, MEAN)]
+        baseline = by_name[outcome.data, plan.baseline_of(outcome.entry)]
+        values, theirs = outcome.values(plan), baseline.values(plan)
+        bounds = {} if baseline is outcome else _paired(plan, outcome, baseline)
+        for metric, grid in values.items():
+            named = {"data": outcome.data, "method": outcome.entry.name, "metric": metric}
+            for condition, by_seed in zip((*plan.conditions, MEAN), (*grid[..., 0].T, grid.mean((1, 2))), strict=True):
+                rows.append(named | {"condition": condition, "value": by_seed.mean(), "spread": by_seed.std()})
+            rows[-1] |= outcome.cost | {note: outcome.count(note) for note in ("collapsed", "kept_source")}
+            if bounds:
+                low, high = bounds[metric]
+                difference = (grid - theirs[metric]).mean()
+                rows[-1] |= {"baseline": baseline.entry.name, "difference": difference, "low": low, "high": high}
+    texts = dict.fromkeys(("data", "method", "metric", "condition", "baseline"), pl.String)
+    numbers = ("value", "spread", "difference", "low", "high", "parameters", "latency_ms", "training_seconds")
+    schema = texts | dict.fromkeys(numbers, pl.Float64) | dict.fromkeys(("collapsed", "kept_source"), pl.Int64)
+    return pl.DataFrame(rows, schema).fill_nan(None)  # type: ignore[arg-type]

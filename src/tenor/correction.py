@@ -1,0 +1,87 @@
+"""What `auto` adds to a model. It wraps any network, whose weights stay as they are.
+
+It acts on polarity: the score itself, or for classes half the gap between the positive and negative logits.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tenor.data.container import section
+from tenor.data.scaling import Scaling
+from tenor.data.store import Store
+from tenor.source_profile import pooled_matrix
+
+
+def polarity_of(prediction: np.ndarray) -> np.ndarray:
+    prediction = prediction.astype(np.float64)
+    return prediction[:, 0] if prediction.shape[1] == 1 else (prediction[:, 2] - prediction[:, 0]) / 2
+
+
+@dataclass(frozen=True)
+class Readout:
+    """A linear score from one modality's mean step: zero at the target's mean, and where the modality is missing."""
+
+    scaling: Scaling
+    weights: np.ndarray
+
+    def __call__(self, store: Store, modality: str) -> np.ndarray:
+        if modality not in store.features:
+            return np.zeros(len(store))
+        return (pooled_matrix(store.features[modality], self.scaling) @ self.weights).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Correction:
+    repairs: dict[str, Scaling] = field(default_factory=dict)  # in place of the source's scalings
+    muted: tuple[str, ...] = ()  # hidden from the network
+    lead: str | None = None  # the modality whose own score teaches the others
+    lead_mean: float = 0.0
+    smoothing: Readout | None = None  # added to the lead's score, which `knots` then map back onto its old spread
+    knots: np.ndarray = field(default_factory=lambda: np.zeros((2, 0)))
+    others: float = 1.0  # the weight left to what the network makes of the other modalities
+    readouts: dict[str, Readout] = field(default_factory=dict)
+    slope: float = 1.0
+    offset: float = 0.0
+    neutral_offset: float = 0.0  # for classes
+
+    def lead_score(self, store: Store, own: np.ndarray) -> np.ndarray:
+        if self.smoothing is None or self.lead is None:
+            return own
+        return np.interp(own + self.smoothing(store, self.lead), *self.knots)
+
+    def apply(self, store: Store, prediction: np.ndarray, lead_prediction: np.ndarray) -> np.ndarray:
+        """The network's predictions from all modalities and from the lead alone, to the adapted prediction."""
+        polarity = before = polarity_of(prediction)
+        if self.lead is not None:
+            has_lead, own = store.presence([self.lead])[:, 0], polarity_of(lead_prediction)
+            start = np.where(has_lead, own, self.lead_mean)
+            polarity = np.where(has_lead, self.lead_score(store, own), start) + self.others * (polarity - start)
+        polarity = polarity + sum(readout(store, name) for name, readout in self.readouts.items())
+        change = (self.slope * polarity + self.offset - before)[:, None]
+        if prediction.shape[1] == 1:
+            return prediction + change
+        return prediction + change * [-1, 0, 1] + [0, self.neutral_offset, 0]
+
+    def to_file(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        plain = ("muted", "lead", "lead_mean", "others", "slope", "offset", "neutral_offset")
+        readouts = {f"readout/{name}": readout for name, readout in self.readouts.items()}
+        readouts |= {"smoothing": self.smoothing} if self.smoothing else {}
+        arrays = {name: np.stack([r.scaling.mean, r.scaling.std, r.weights], dtype=np.float32) for name, r in readouts.items()}
+        arrays |= {f"repair/{name}": np.stack([scaling.mean, scaling.std]) for name, scaling in self.repairs.items()}
+        return {name: getattr(self, name) for name in plain}, arrays | {"knots": self.knots}
+
+    @classmethod
+    def from_file(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Correction":
+        def readout(rows: np.ndarray) -> Readout:
+            return Readout(Scaling(rows[0], rows[1]), rows[2])
+
+        return cls(
+            **{**header, "muted": tuple(header["muted"])},
+            repairs={name: Scaling(*rows) for name, rows in section(arrays, "repair").items()},
+            readouts={name: readout(rows) for name, rows in section(arrays, "readout").items()},
+            smoothing=readout(arrays["smoothing"]) if "smoothing" in arrays else None,
+            knots=arrays["knots"],
+        )
