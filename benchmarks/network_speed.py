@@ -72,7 +72,11 @@ def tenor_steps(method: str, store: Store) -> dict[str, tuple[Step, float]]:
             for rows in batches:
                 adapter.step(consistency_loss(adapted, data.feed[rows], settings))
 
-    return {"train": (train, len(batches)), "adapt": (adapt, len(batches)), "predict": (lambda: scorer.score(store), len(store) / BATCH)}
+    return {
+        "train": (train, len(batches)),
+        "adapt": (adapt, len(batches)),
+        "predict": (lambda: scorer.score(store), len(store) / BATCH),
+    }
 
 
 def padded_steps(method: str, shape: str) -> dict[str, tuple[Step, float]]:
@@ -118,7 +122,10 @@ def main() -> None:
             ours, theirs = tenor_steps(method, mosi_shaped(arguments.data, shape)), padded_steps(method, shape)
             for step in arguments.steps:
                 padded, packed = milliseconds(*theirs[step]), milliseconds(*ours[step])
-                print(f"| {method} | {shape} | {step} | {padded:,.0f} | {packed:.1f} | {padded / packed:.1f}× |", flush=True)
+                print(
+                    f"| {method} | {shape} | {step} | {padded:,.0f} | {packed:.1f} | {padded / packed:.1f}× |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

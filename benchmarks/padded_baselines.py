@@ -77,4 +77,6 @@ class PaddedMult(Padded):
             for layer in layers:
                 states = layer(states, embedded[source])
             read.append(norm(states))
-        return torch.cat([memory(torch.cat(read[2 * i : 2 * i + 2], 2))[:, -1] for i, memory in enumerate(self.memories)], 1)
+        return torch.cat(
+            [memory(torch.cat(read[2 * i : 2 * i + 2], 2))[:, -1] for i, memory in enumerate(self.memories)], 1
+        )

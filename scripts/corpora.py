@@ -26,20 +26,20 @@ MANIFESTS = {
 
 
 def load_corpus(data: Path, name: str) -> Store:
-    if name == "faces":
-        return _faces(data / "faces/fer2013.parquet")
     # The actors all say the same few sentences, so their words would teach nothing.
     without = ["text"] if name in ("ravdess", "emodb") else []
     read = Input.read(data / MANIFESTS[name], {"without": without})
     return read.with_recipe("default", None, Extraction(choose_device(), pooled=True))
 
 
-def _faces(path: Path) -> Store:
-    """Each crop goes through the detector, as a user's picture would."""
-    table = pl.read_parquet(path)
+def load_faces(data: Path, modality: str, split: str | None = None, count: int | None = None) -> Store:
+    """FER2013 as `vision` or `image`. Each crop is read from a file and searched for a face, as a user's would be."""
+    table = pl.read_parquet(data / "faces/fer2013.parquet")
+    table = (table.filter(split=split) if split else table)[:count]
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, f"{row}.jpg") for row in range(len(table))]
         for file, jpeg in zip(files, table["jpeg"], strict=True):
             file.write_bytes(jpeg)
-        store = tenor.extract(table.drop("jpeg").with_columns(image=pl.Series(map(str, files))), without=["image"])
+        manifest = table.drop("jpeg").with_columns(image=pl.Series([str(file) for file in files]))
+        store = tenor.extract(manifest, without=list({"vision", "image"} - {modality}))
     return replace(store, samples=store.samples.drop("image"))

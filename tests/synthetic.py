@@ -24,7 +24,9 @@ def make_store(samples=120, seed=0, widths=WIDTHS, longest=6, noise=1.0, absent=
     for name, width in widths.items():
         direction = np.random.default_rng(width).choice([-0.5, 0.5], width)
         lengths = random.integers(1, longest + 1, len(labels)) * (random.random(len(labels)) >= absent)
-        steps = (y * direction + noise * random.standard_normal((n, width)) for y, n in zip(labels, lengths, strict=True))
+        steps = (
+            y * direction + noise * random.standard_normal((n, width)) for y, n in zip(labels, lengths, strict=True)
+        )
         features[name] = Sequences.of(steps, width=width)
     table = {
         "id": [f"s{row}" for row in range(len(labels))],
@@ -36,11 +38,21 @@ def make_store(samples=120, seed=0, widths=WIDTHS, longest=6, noise=1.0, absent=
 
 
 def changed(store, modality, change):
-    return store.with_modality(modality, Sequences.of(map(change, store.features[modality])), store.fingerprints[modality])
+    return store.with_modality(
+        modality, Sequences.of(map(change, store.features[modality])), store.fingerprints[modality]
+    )
 
 
 def small_settings(method, **more):
-    wanted = {"epochs": 2, "width": 8, "heads": 2, "layers": 2, "teacher_layers": 2, "autoencoders": 2, "batch_size": 24}
+    wanted = {
+        "epochs": 2,
+        "width": 8,
+        "heads": 2,
+        "layers": 2,
+        "teacher_layers": 2,
+        "autoencoders": 2,
+        "batch_size": 24,
+    }
     known = METHODS[method].settings_type.model_fields
     return {key: value for key, value in wanted.items() if key in known} | more
 

@@ -71,7 +71,9 @@ def test_save_and_load_agree(method, task, tmp_path):
 
 def test_the_seed_decides_the_result(method):
     def scores(seed):
-        model = tenor.train(make_store(absent=0.1), method=method, settings=small_settings(method), seed=seed, device="cpu")
+        model = tenor.train(
+            make_store(absent=0.1), method=method, settings=small_settings(method), seed=seed, device="cpu"
+        )
         return model.predict(make_store(20, seed=5))["score"].to_list()
 
     first = small_model(method).predict(make_store(20, seed=5))["score"].to_list()

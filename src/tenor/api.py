@@ -116,7 +116,9 @@ def suggest(
     model = _as_model(model)
     store = _target(model, source, split, reading, also_new=False)
     chosen = store.select(most_informative(model.scorer, store, count))
-    shown = [name for name in ("id", "start", "end", "text", "audio", "video", "image") if name in chosen.samples.columns]
+    shown = [
+        name for name in ("id", "start", "end", "text", "audio", "video", "image") if name in chosen.samples.columns
+    ]
     return chosen.samples.select(*shown, label=pl.lit(None, pl.String))
 
 

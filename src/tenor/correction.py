@@ -69,7 +69,9 @@ class Correction:
         plain = ("muted", "lead", "lead_mean", "others", "slope", "offset", "neutral_offset")
         readouts = {f"readout/{name}": readout for name, readout in self.readouts.items()}
         readouts |= {"smoothing": self.smoothing} if self.smoothing else {}
-        arrays = {name: np.stack([r.scaling.mean, r.scaling.std, r.weights], dtype=np.float32) for name, r in readouts.items()}
+        arrays = {
+            name: np.stack([r.scaling.mean, r.scaling.std, r.weights], dtype=np.float32) for name, r in readouts.items()
+        }
         arrays |= {f"repair/{name}": np.stack([scaling.mean, scaling.std]) for name, scaling in self.repairs.items()}
         return {name: getattr(self, name) for name in plain}, arrays | {"knots": self.knots}
 

@@ -60,7 +60,9 @@ def load(path: PathLike, device: torch.device) -> Scorer:
         # On the meta device nothing is allocated, so a file can't claim more memory than its own size.
         with torch.device("meta"):
             network = method(Shape(header["widths"], header["task"]), settings)
-        network.load_state_dict({name: torch.from_numpy(a) for name, a in section(arrays, "network").items()}, assign=True)
+        network.load_state_dict(
+            {name: torch.from_numpy(a) for name, a in section(arrays, "network").items()}, assign=True
+        )
         scalings = section(arrays, "scaling")
         profiles = {
             name: Profile(Scaling(mean, std), slope, **header["profiles"][name])

@@ -76,7 +76,9 @@ class Input:
         """The scale that the labels were on stays, since labels given later are most likely on it too."""
         store = self.store
         scale = None if store.labels_are_classes else store.label_range
-        return replace(self, store=Store(store.samples.drop("label", strict=False), store.features, store.fingerprints, scale))
+        return replace(
+            self, store=Store(store.samples.drop("label", strict=False), store.features, store.fingerprints, scale)
+        )
 
     def _wanted(self, known: Sequence[str]) -> tuple[Store, list[str]]:
         without = self.reading.get("without") or ()
@@ -96,7 +98,9 @@ class Input:
         if name == "casp" and "vision" not in store.features:
             log.warning("CASP's vision features come from OpenFace. Add its CSV files with --feature vision=FOLDER.")
         store = extraction.run(store, {modality: recipe[modality] for modality in todo})
-        return store.only(sorted(store.features, key=lambda m: list(DEFAULT).index(m) if m in DEFAULT else len(DEFAULT)))
+        return store.only(
+            sorted(store.features, key=lambda m: list(DEFAULT).index(m) if m in DEFAULT else len(DEFAULT))
+        )
 
     def for_model(self, scorer: Scorer, extraction: Extraction, also_new: bool = False) -> Store:
         """The model's modalities, and with `also_new` any others that the input has."""
@@ -110,7 +114,9 @@ class Input:
             log.warning("No %s: the model takes it ready-made, with --feature %s=FILE.", modality, modality)
         store = extraction.run(store, {m: fingerprint for m, fingerprint in todo.items() if can_extract(fingerprint)})
         if self.store.features and not store.only(scorer.fingerprints).features and not self.reading.get("without"):
-            raise TenorError(f"The model reads {some_of(scorer.fingerprints)}, but the input has {some_of(store.features)}.")
+            raise TenorError(
+                f"The model reads {some_of(scorer.fingerprints)}, but the input has {some_of(store.features)}."
+            )
         return store if also_new else store.only(scorer.fingerprints)
 
     def _matched(self, store: Store, modality: str, expected: Fingerprint, width: int) -> Store:
@@ -160,12 +166,22 @@ def lose(store: Store, missing: Missing, seed: int, device: torch.device) -> Sto
             writer.append(steps)
     others = Missing({"steps": missing.step_rate}).apply(store, seed)
     store = others.with_modality("text", writer.finish().select(np.argsort(order)), fingerprint)
-    return replace(missing, rates={name: rate for name, rate in missing.rates.items() if name != "steps"}).apply(store, seed)
+    return replace(missing, rates={name: rate for name, rate in missing.rates.items() if name != "steps"}).apply(
+        store, seed
+    )
 
 
 def keyword_input(fields: Mapping[str, Any]) -> pl.DataFrame:
     """Keywords such as `text=` as a manifest. Each is one value or a list."""
-    columns = {name: [value] if isinstance(value, str) or not hasattr(value, "__len__") else list(value) for name, value in fields.items()}
+    columns = {
+        name: [value] if isinstance(value, str) or not hasattr(value, "__len__") else list(value)
+        for name, value in fields.items()
+    }
     if len({len(values) for values in columns.values()}) > 1:
         raise TenorError(f"{some_of(columns)} must have the same number of items.")
-    return pl.DataFrame({name: pl.Series([v if v is None else str(v) for v in values], dtype=pl.String) for name, values in columns.items()})
+    return pl.DataFrame(
+        {
+            name: pl.Series([v if v is None else str(v) for v in values], dtype=pl.String)
+            for name, values in columns.items()
+        }
+    )

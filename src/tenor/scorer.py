@@ -102,7 +102,9 @@ class Scorer:
             classes = classes_of(score, self.calibration.neutral)
         reach = self.calibration.half_widths(names, presence, outputs["spread"])
         own = {name: outputs[f"score.{name}"] for name in names if f"score.{name}" in outputs}
-        return Scores(score, classes, np.stack([score - reach, score + reach]).clip(-LIMIT, LIMIT), outputs["spread"], own)
+        return Scores(
+            score, classes, np.stack([score - reach, score + reach]).clip(-LIMIT, LIMIT), outputs["spread"], own
+        )
 
     def scores_by_modality(self, store: Store, scores: Scores) -> dict[str, np.ndarray]:
         """What each modality says alone, for networks that have such a thing; NaN where it is missing."""

@@ -70,7 +70,10 @@ class Stream:
         self._seen, self._since_refit = seen, self._since_refit + len(store)
         # Refitting only after the window has turned over by a share keeps the cost per sample constant.
         if changed or self._since_refit >= _REFIT_SHARE * len(seen):
-            self.model, self._since_refit = Model(adapt_scorer(self.source.scorer, seen, "auto", None, Run(0)).scorer), 0
+            self.model, self._since_refit = (
+                Model(adapt_scorer(self.source.scorer, seen, "auto", None, Run(0)).scorer),
+                0,
+            )
 
 
 def _latest(store: Store, count: int) -> Store:

@@ -31,7 +31,9 @@ def _visible(source: Scorer, target: Store, method: str) -> Store:
     target = target.unlabelled().select(target.presence(source.fingerprints).any(1))
     if not len(target):
         raise TenorError("No sample has a modality that the model reads.")
-    target = target.only(m for m, s in target.features.items() if s.present.any() and (method == "auto" or m in source.scalings))
+    target = target.only(
+        m for m, s in target.features.items() if s.present.any() and (method == "auto" or m in source.scalings)
+    )
     return target.pooled() if source.network.pooled else target
 
 

@@ -33,6 +33,10 @@ _SAME_DOMAIN, _OTHER_DOMAIN, _DISPLACED = 0.15, 0.25, 0.75
 # How much of the lead's correlation with the truth is taken to survive in another domain.
 _SURVIVING_RELIABILITY = 0.75
 _LEAST_RELIABILITY = 0.15
+_LIKELY_LABEL_SHIFT = 0.5
+# Features are structured if this much variance gathers along the label's direction, and noise if they keep only
+# that share of it.
+_STRUCTURED, _NOISE = 4.0, 0.15
 _KNOTS = 41
 
 
@@ -95,26 +99,42 @@ class _Adaptation:
         scorer = replace(self.source, correction=Correction(self.correction.repairs, self.correction.muted))
         return polarity_of(scorer.outputs(self.target.only(modalities))["prediction"])
 
-    def repair(self) -> None:
+    def noisy_modalities(self) -> list[str]:
         profiles = self.source.profiles
-        muted = [m for m, shift in self.shifts.items() if profiles[m].coherence > 4 and shift.coherence < 0.15]
-        muted = muted if len(muted) < len(self.shifts) else []
+        return [
+            m for m, shift in self.shifts.items() if profiles[m].coherence > _STRUCTURED and shift.coherence < _NOISE
+        ]
+
+    def is_same_domain(self) -> bool:
+        """Whether some modality, which isn't noise, looks as it did in the source."""
+        sound = (shift for name, shift in self.shifts.items() if name not in self.noisy_modalities())
+        return any(shift.rest < _SAME_DOMAIN and not _is_displaced(shift, True) for shift in sound)
+
+    def repair(self) -> None:
+        profiles, same_domain, muted = self.source.profiles, self.is_same_domain(), self.noisy_modalities()
         self.changes += [f"Stopped using {m}: its features have lost their structure, as noise would." for m in muted]
         self.shifts = {name: shift for name, shift in self.shifts.items() if name not in muted}
-        unchanged = any(s.rest < _SAME_DOMAIN and not _is_displaced(s, True) for s in self.shifts.values())
         label, repairs = label_shift(profiles, self.shifts, len(self.target)), {}
         for name, shift in self.shifts.items():
-            if self.settings.repair and _is_displaced(shift, unchanged):
+            if self.settings.repair and _is_displaced(shift, same_domain):
                 repairs[name] = repaired_scaling(self.source.scalings[name], profiles[name], shift, label)
                 self.changes.append(f"Standardised {name} anew: it was rescaled or offset.")
-        if unchanged:
-            self.shifts |= {name: replace(self.shifts[name], rest=0.0) for name in repairs}
+        everything = list(self.target.features)
+        before = self.polarity(everything).mean() if repairs else 0.0
         self.correction = Correction(repairs, tuple(muted))
+        if same_domain:
+            self.shifts |= {name: replace(self.shifts[name], rest=0.0) for name in repairs}
+        elif repairs:
+            # Nothing confirms how far the labels moved, so as much of the scores' move as labels could explain stays.
+            kept = np.clip(before - self.polarity(everything).mean(), -_LIKELY_LABEL_SHIFT, _LIKELY_LABEL_SHIFT)
+            self.correction = replace(self.correction, offset=float(kept))
 
     def choose_lead(self) -> str | None:
         profiles = self.source.profiles
         reliable = [name for name in self.shifts if profiles[name].reliability >= _LEAST_RELIABILITY]
-        return max(reliable, key=lambda m: profiles[m].reliability * self.pooled.features[m].present.mean(), default=None)
+        return max(
+            reliable, key=lambda m: profiles[m].reliability * self.pooled.features[m].present.mean(), default=None
+        )
 
     def smooth(self, lead: str, own: np.ndarray) -> None:
         sequences = self.pooled.features[lead]
@@ -143,11 +163,15 @@ class _Adaptation:
         expected = self.source.profiles[lead].agreement
         if expected is None:
             return
-        weight = float(np.clip((correlation(own[both], self.polarity(others)[both]) + doubt) / max(expected, 0.1), 0, 1))
+        weight = float(
+            np.clip((correlation(own[both], self.polarity(others)[both]) + doubt) / max(expected, 0.1), 0, 1)
+        )
         weight = max(weight, 1 - strange) if not set(others) & set(self.correction.repairs) else weight
         if weight < 0.9:
             self.correction = replace(self.correction, others=weight)
-            self.changes.append(f"Kept {weight:.0%} of the source's reading of {' and '.join(others)}, which now agrees less with {lead}.")
+            self.changes.append(
+                f"Kept {weight:.0%} of the source's reading of {' and '.join(others)}, which now agrees less with {lead}."
+            )
 
     def reteach(self, lead: str, teacher: np.ndarray) -> None:
         strange = _strangeness(self.shifts[lead])
@@ -158,7 +182,7 @@ class _Adaptation:
             known = name in self.source.profiles
             weight = full_weight * (max(1 - self.correction.others, strange) if known else 1)
             both = self.pooled.features[lead].present & self.pooled.features[name].present
-            if name == lead or name in self.correction.muted or weight < 0.05 or both.sum() < self.settings.least_samples:
+            if name == lead or weight < 0.05 or both.sum() < self.settings.least_samples:
                 continue
             readout = self._taught(self.pooled.select(both), name, teacher[both], weight)
             if readout is not None:
@@ -174,7 +198,7 @@ class _Adaptation:
         fit = Ridge(products(features, None, folds, ones)).fit(products(features, targets, folds, ones))
         held_out = fit.out_of_fold(features, folds) - fit.held_out[folds, -1]
         evidence = correlation(held_out[:, 0].numpy(), teacher)
-        if evidence < max(2 / np.sqrt(len(paired)), 0.05):
+        if evidence < max(2 / np.sqrt(len(paired)), 0.08):
             return None
         # A modality that echoes the lead closely has little of its own to add, and the weight would only inflate scores.
         weight = min(weight, 0.6 / evidence * (1 - evidence))
@@ -183,10 +207,12 @@ class _Adaptation:
     def run(self) -> None:
         self.repair()
         lead = self.choose_lead()
-        if lead is None:
+        if lead is None or self.correction.muted:
             return
         own = self.polarity([lead])
-        self.correction = replace(self.correction, lead=lead, lead_mean=float(own[self.pooled.features[lead].present].mean()))
+        self.correction = replace(
+            self.correction, lead=lead, lead_mean=float(own[self.pooled.features[lead].present].mean())
+        )
         self.smooth(lead, own)
         self.weigh_others(lead, own)
         self.reteach(lead, self.correction.lead_score(self.pooled, own))
@@ -197,10 +223,16 @@ def adapt(scorer: Scorer, target: Store, settings: AutoSettings, run: Run) -> Ad
         return Adapted(scorer, [], f"{len(target)} samples are too few to adapt on; it takes {settings.least_samples}.")
     # The profiles describe the network's own training data, so an earlier correction is replaced and not built on.
     adaptation = _Adaptation(scorer.corrected(None, target), target, settings, run.seed)
+    if (noisy := adaptation.noisy_modalities()) and not adaptation.is_same_domain():
+        return Adapted(scorer, [], f"The {noisy[0]} features look like noise, and nothing else here can be relied on.")
     adaptation.run()
     if not adaptation.changes:
         unreliable = adaptation.correction.lead is None
-        reason = "No modality is reliable enough to teach the others." if unreliable else "This data looks like the model's training data, so there is nothing to gain."
+        reason = (
+            "No modality is reliable enough to teach the others."
+            if unreliable
+            else "This data looks like the model's training data, so there is nothing to gain."
+        )
         return Adapted(adaptation.source, [], reason)
     adapted = scorer.corrected(adaptation.correction, target)
     before, after = adaptation.polarity(list(target.features)), polarity_of(adapted.outputs(target)["prediction"])

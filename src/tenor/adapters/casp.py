@@ -77,7 +77,11 @@ def adapt(scorer: Scorer, target: Store, settings: CaspSettings, run: Run) -> Ad
         if epoch % settings.interval:
             return {}
         outputs = scorer.outputs(feed.store)
-        chances = outputs["prediction"] if network.shape.outputs == 1 else torch.from_numpy(outputs["prediction"]).softmax(1).numpy()
+        chances = (
+            outputs["prediction"]
+            if network.shape.outputs == 1
+            else torch.from_numpy(outputs["prediction"]).softmax(1).numpy()
+        )
         return {f"scores {epoch}": outputs["score"], f"predictions {epoch}": chances}
 
     record = snapshot(0) | run.optimise(

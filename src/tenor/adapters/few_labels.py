@@ -35,7 +35,11 @@ def attach_labels(target: Store, table: Any, stated: LabelRange | None, model_ra
     if isinstance(table, str | os.PathLike):
         read = read_table(Path(table), manifest_columns())
     else:
-        rows = {"id": list(table), "label": list(table.values())} if isinstance(table, Mapping) and "id" not in table else table
+        rows = (
+            {"id": list(table), "label": list(table.values())}
+            if isinstance(table, Mapping) and "id" not in table
+            else table
+        )
         read = from_frame(rows, manifest_columns(), "the labels")
     if "label" not in read.frame.columns or not {"id", "clip_id"} & set(read.frame.columns):
         raise TenorError(f"{read.origin} needs the columns id and label; it has {some_of(read.frame.columns)}.")
@@ -54,7 +58,9 @@ def attach_labels(target: Store, table: Any, stated: LabelRange | None, model_ra
     if known.labels_are_classes or stated:
         return known.with_range(stated)
     if target.label_range is None and np.nanmin(known.labels) >= sum(model_range) / 2:
-        raise TenorError(f"No label in {read.origin} is negative, so their scale is unclear. Pass --label-range LOW HIGH.")
+        raise TenorError(
+            f"No label in {read.origin} is negative, so their scale is unclear. Pass --label-range LOW HIGH."
+        )
     scale = target.label_range or model_range
     log.info("Reading the labels on a scale from %g to %g. Pass --label-range if theirs is another.", *scale)
     return known.with_range(scale)
@@ -108,7 +114,11 @@ def refine(scorer: Scorer, target: Store, known: Store) -> tuple[Scorer, list[st
     some = known.select(np.arange(len(known))[:_MOST_LABELS_FOR_FEATURES])
     residuals = some.common_labels() - refined.score(some).score
     usable = [name for name, steps in target.features.items() if steps.present.any() and name not in correction.muted]
-    readouts = {m: correction.readouts.get(m) or Readout(Scaling.fit(target.features[m].pooled()), np.zeros(target.widths[m], np.float32)) for m in usable}
+    readouts = {
+        m: correction.readouts.get(m)
+        or Readout(Scaling.fit(target.features[m].pooled()), np.zeros(target.widths[m], np.float32))
+        for m in usable
+    }
     blocks = [pooled_matrix(some.features[m], readouts[m].scaling) / np.sqrt(target.widths[m]) for m in usable]
     optimism = 1.0
     if fit := _fit_features(np.concatenate(blocks, 1, dtype=np.float64), residuals):

@@ -51,7 +51,9 @@ class Plan(Settings):
     title: str = ""
     data: dict[str, Data]
     methods: list[Entry] = Field(min_length=1)
-    shifts: list[tuple[str, str]] = Field(default_factory=list)  # source and target; by default each data set with itself
+    shifts: list[tuple[str, str]] = Field(
+        default_factory=list
+    )  # source and target; by default each data set with itself
     conditions: list[str] = Field(default_factory=lambda: [""], min_length=1)  # what is missing at test time
     seeds: list[int] = Field(default_factory=lambda: [0, 1, 2], min_length=1)
     task: Task | None = None
@@ -91,7 +93,9 @@ def read_plan(path: Path) -> Plan:
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))
-        raise TenorError(f"{path}: {where}{': ' * bool(where)}{problem['msg'].removeprefix('Value error, ')}.") from None
+        raise TenorError(
+            f"{path}: {where}{': ' * bool(where)}{problem['msg'].removeprefix('Value error, ')}."
+        ) from None
     for entry in plan.methods:
         find_method(entry.method).settings_type.parse(entry.settings, entry.method)
         if entry.adapter:

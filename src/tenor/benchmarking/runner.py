@@ -67,7 +67,9 @@ class Workspace:
         stores = {}
         for name, data in plan.data.items():
             source, feature = root / data.input, {modality: root / path for modality, path in data.feature.items()}
-            key = digest(data.model_dump(include=_EXTRACTION_FIELDS), [_stamp(path) for path in (source, *feature.values())])
+            key = digest(
+                data.model_dump(include=_EXTRACTION_FIELDS), [_stamp(path) for path in (source, *feature.values())]
+            )
             stores[name] = out / "stores" / key
             if not stores[name].exists():
                 api.extract(
@@ -84,10 +86,17 @@ class Workspace:
 
     def model_path(self, source: str, entry: Entry, seed: int) -> Path:
         settings = find_method(entry.method).settings_type.parse(entry.settings, entry.method).model_dump()
-        return self.out / "models" / digest(self._data_key(source), entry.method, settings, entry.missing, self.plan.task, seed)
+        return (
+            self.out
+            / "models"
+            / digest(self._data_key(source), entry.method, settings, entry.missing, self.plan.task, seed)
+        )
 
     def result_path(self, source: str, target: str, entry: Entry, seed: int) -> Path:
-        adapter = entry.adapter and find_adapter(entry.adapter).settings_type.parse(entry.adapter_settings, entry.adapter).model_dump()
+        adapter = (
+            entry.adapter
+            and find_adapter(entry.adapter).settings_type.parse(entry.adapter_settings, entry.adapter).model_dump()
+        )
         scoring = (self._data_key(target), self.plan.split, self.plan.conditions)
         key = digest(self.model_path(source, entry, seed).name, entry.adapter, adapter, entry.labels, scoring)
         return self.out / "predictions" / f"{key}.parquet"
@@ -207,7 +216,9 @@ def _claim(folder: Path) -> None:
     marker.touch()
 
 
-def benchmark(plan: PathLike, out: PathLike, *, data: PathLike | None = None, jobs: int = 1, device: str | None = None) -> Path:
+def benchmark(
+    plan: PathLike, out: PathLike, *, data: PathLike | None = None, jobs: int = 1, device: str | None = None
+) -> Path:
     """Run what is not yet done of a plan, write its tables and plots into `out`, and return the Markdown file.
 
     The plan's paths start from `data`, or from its own folder.

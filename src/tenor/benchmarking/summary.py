@@ -43,7 +43,9 @@ class Outcome:
                 values[PSEUDO_LABEL_GAIN] = rows[PSEUDO_LABEL_GAIN][:1].to_numpy()
             return values
 
-        grid = [[measured(table.filter(condition=condition)) for condition in plan.conditions] for table in self.by_seed]
+        grid = [
+            [measured(table.filter(condition=condition)) for condition in plan.conditions] for table in self.by_seed
+        ]
         return {name: np.array([[cell.get(name, undefined) for cell in row] for row in grid]) for name in plan.metrics}
 
     def count(self, note: str) -> int:

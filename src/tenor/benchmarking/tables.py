@@ -43,8 +43,13 @@ def _grids(plan: Plan, summary: pl.DataFrame) -> Iterator[tuple[str, Grid]]:
     for (data,), part in summary.group_by("data", maintain_order=True):
         if len(plan.conditions) == 1:
             header = [title for metric in plan.metrics for title in (_TITLES[metric], "difference")]
-            by_method = [rows.to_dicts() for _, rows in part.filter(condition=MEAN).group_by("method", maintain_order=True)]
-            body = [[_name(rows[0], seeds), *(text for r in rows for text in (_value(r), _difference(r)))] for rows in by_method]
+            by_method = [
+                rows.to_dicts() for _, rows in part.filter(condition=MEAN).group_by("method", maintain_order=True)
+            ]
+            body = [
+                [_name(rows[0], seeds), *(text for r in rows for text in (_value(r), _difference(r)))]
+                for rows in by_method
+            ]
             yield str(data), [["method", *header], *body]
             continue
         for (metric,), measured in part.group_by("metric", maintain_order=True):
@@ -54,10 +59,16 @@ def _grids(plan: Plan, summary: pl.DataFrame) -> Iterator[tuple[str, Grid]]:
             yield f"{data}: {_TITLES[str(metric)]}", [["method", *header], *body]
     if len(plan.pairs) > 1:
         overall = means.group_by("method", "metric", maintain_order=True).agg(pl.col("value").mean(), spread=None)
-        body = [[str(name), *map(_value, rows.to_dicts())] for (name,), rows in overall.group_by("method", maintain_order=True)]
+        body = [
+            [str(name), *map(_value, rows.to_dicts())]
+            for (name,), rows in overall.group_by("method", maintain_order=True)
+        ]
         yield "Mean over the data", [["method", *(_TITLES[metric] for metric in plan.metrics)], *body]
     costs = means.drop_nulls("parameters").group_by("method", maintain_order=True).first().to_dicts()
-    body = [[c["method"], f"{c['parameters']:,.0f}", f"{c['latency_ms']:.2f}", f"{c['training_seconds']:.0f}"] for c in costs]
+    body = [
+        [c["method"], f"{c['parameters']:,.0f}", f"{c['latency_ms']:.2f}", f"{c['training_seconds']:.0f}"]
+        for c in costs
+    ]
     if body:
         yield f"Cost on {plan.pairs[0][0]}", [["method", "parameters", "ms per sample", "training, s"], *body]
 
@@ -95,7 +106,11 @@ def _plot(plan: Plan, summary: pl.DataFrame, path: Path) -> bool:
             style = {"color": "grey", "linestyle": ":"} if name == CONSTANT else {"marker": "os^"[index // 11 % 3]}
             values = line["value"].to_numpy()[order] * (100 if is_share(str(metric)) else 1)
             axes.plot(sorted(x), values, label=str(name).replace("$", r"\$"), markersize=4, **style)
-        axes.set(title=str(data).replace("$", r"\$"), xlabel=f"missing rate ({next(iter(kinds))})", ylabel=_TITLES[str(metric)])
+        axes.set(
+            title=str(data).replace("$", r"\$"),
+            xlabel=f"missing rate ({next(iter(kinds))})",
+            ylabel=_TITLES[str(metric)],
+        )
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     with atomic_write(path) as draft:
         figure.savefig(draft, dpi=90)

@@ -168,7 +168,9 @@ def adapt(
     method: Annotated[str, Option(help="auto, casp, st, norm, gc or rf.")] = "auto",
     split: o.Split = None,
     labels: Annotated[Path | None, Option(help="A table of id and label for 16 or more of the samples.")] = None,
-    suggest: Annotated[int | None, Option(min=1, metavar="N", help="Only list the N samples most worth labelling.")] = None,
+    suggest: Annotated[
+        int | None, Option(min=1, metavar="N", help="Only list the N samples most worth labelling.")
+    ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write the report as a page.")] = None,
     seed: o.Seed = 0,
     settings: o.Set = None,
@@ -234,7 +236,9 @@ def evaluate(
 def benchmark(
     plan: Annotated[Path, Argument(metavar="PLAN.toml", help="A grid of data, methods, conditions and seeds.")],
     out: Annotated[Path, Option(help="The folder for results. A rerun continues where it stopped.")],
-    data: Annotated[Path | None, Option(help="The folder that the plan's paths start from; its own by default.")] = None,
+    data: Annotated[
+        Path | None, Option(help="The folder that the plan's paths start from; its own by default.")
+    ] = None,
     jobs: Annotated[int, Option(min=1, help="How many processes share the runs.")] = 1,
     device: o.Device = None,
 ) -> None:

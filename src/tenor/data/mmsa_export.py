@@ -33,7 +33,9 @@ def write_mmsa(store: Store, path: PathLike) -> None:
     longest = {name: int(sequences.lengths.max(initial=1)) for name, sequences in store.features.items()}
     size = 4 * len(store) * sum(longest[name] * width for name, width in store.widths.items())
     if size > _MAX_PADDED_BYTES:
-        raise TenorError(f"Padded for MMSA, this store would take {size >> 30} GB; the limit is 16. Cut its longest samples.")
+        raise TenorError(
+            f"Padded for MMSA, this store would take {size >> 30} GB; the limit is 16. Cut its longest samples."
+        )
     splits = {name: store.in_split(name) for name in ("train", "valid", "test")}
     if stray := len(store) - sum(rows.sum() for rows in splits.values()):
         raise TenorError(f"MMSA knows the splits train, valid and test, and {stray:,} samples are in none of them.")

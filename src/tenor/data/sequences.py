@@ -24,7 +24,9 @@ class Sequences:
     erased: np.ndarray | None = None  # (steps,) bool: simulated losses, which keep their place in time
 
     @classmethod
-    def of(cls, sequences: Iterable[np.ndarray | None], name: str = "features", width: int | None = None) -> "Sequences":
+    def of(
+        cls, sequences: Iterable[np.ndarray | None], name: str = "features", width: int | None = None
+    ) -> "Sequences":
         writer = SequenceWriter(name, width)
         for sequence in sequences:
             writer.append(sequence)

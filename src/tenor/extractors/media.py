@@ -162,7 +162,9 @@ def frames(clip: Clip, per_second: float) -> Iterator[np.ndarray]:
         if stream is None:
             return
         if stream.width * stream.height > MAX_FRAME_PIXELS:
-            raise ValueError(f"its frames are {stream.width} × {stream.height}; the limit is {MAX_FRAME_PIXELS:,} pixels")
+            raise ValueError(
+                f"its frames are {stream.width} × {stream.height}; the limit is {MAX_FRAME_PIXELS:,} pixels"
+            )
         stream.thread_type = "AUTO"
         # No other frame depends on these, and few frames are wanted.
         stream.codec_context.skip_frame = "NONREF"

@@ -112,7 +112,11 @@ class Extraction:
         spans: list[tuple[int, float | None, float | None]] = []
         for index, row in enumerate(progress(store.samples.iter_rows(named=True), "Finding pauses", len(store))):
             clip = _clip(row, ("audio", "video"))
-            whole = row.get("text") or row.get("label") is not None or any(s.present[index] for s in store.features.values())
+            whole = (
+                row.get("text")
+                or row.get("label") is not None
+                or any(s.present[index] for s in store.features.values())
+            )
             try:
                 parts = [] if whole or clip is None else segments(clip)
             except UnreadableMedia:
@@ -153,7 +157,9 @@ class Extraction:
         finished, failures = [], {}
 
         def flush() -> None:
-            for (key, _), steps in zip(waiting, extractor.encode([p for _, p in waiting]) if waiting else [], strict=True):
+            for (key, _), steps in zip(
+                waiting, extractor.encode([p for _, p in waiting]) if waiting else [], strict=True
+            ):
                 encoded[key].append(steps)
             cache.put({key: np.concatenate(encoded.pop(key) or [np.zeros(0, np.uint8)]) for key in finished})
             waiting.clear()

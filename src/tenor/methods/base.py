@@ -30,7 +30,9 @@ class TransformerSettings(MethodSettings):
         return Embeddings({m: Embedding(n, self.width, self.embedding_dropout) for m, n in shape.widths.items()})
 
     def encoders(self, streams: int, width: int | None = None) -> Encoders:
-        return Encoders(streams, width or self.width, self.heads, self.layers, self.dropout, self.attention_dropout, self.expansion)
+        return Encoders(
+            streams, width or self.width, self.heads, self.layers, self.dropout, self.attention_dropout, self.expansion
+        )
 
 
 S = TypeVar("S", bound=MethodSettings)

@@ -19,7 +19,9 @@ class EarlyFusion(Method[TransformerSettings]):
     def __init__(self, shape: Shape, settings: TransformerSettings) -> None:
         super().__init__(shape, settings)
         # The bias tells the encoder which modality a step came from.
-        self.embeddings = PerModality({m: Embedding(n, settings.width, 0.0, bias=True) for m, n in shape.widths.items()})
+        self.embeddings = PerModality(
+            {m: Embedding(n, settings.width, 0.0, bias=True) for m, n in shape.widths.items()}
+        )
         self.encoder = settings.encoders(1)
         self.head = ResidualHead(settings.width, shape.outputs, settings.dropout)
 

@@ -36,7 +36,9 @@ _NEUTRAL_WITHIN = 0.25
 class ExpertsSettings(MethodSettings):
     centres: Annotated[int, Field(ge=0, le=4096)] = 256
     weights: str = ""  # a column of sample weights
-    distillation: Share = 0.0  # refit each expert toward the fused prediction, as PAMD's student learns from its teacher
+    distillation: Share = (
+        0.0  # refit each expert toward the fused prediction, as PAMD's student learns from its teacher
+    )
     # The schedule is the fusion's.
     epochs: Count = 30
     batch_size: Count = 32
@@ -101,7 +103,9 @@ class Experts(Method[ExpertsSettings]):
         opinions = torch.stack([expert(features[name]) for name, expert in self.experts.items()], 1)
         prediction, spread = self.fusion(opinions, presence)
         alone = torch.eye(len(features), dtype=torch.bool, device=presence.device)
-        own = {name: score_of(self.fusion(opinions, alone[i].expand_as(presence))[0]) for i, name in enumerate(features)}
+        own = {
+            name: score_of(self.fusion(opinions, alone[i].expand_as(presence))[0]) for i, name in enumerate(features)
+        }
         embedding = torch.cat([zeroed(part, has) for part, has in zip(features.values(), presence.T, strict=True)], 1)
         return Output(prediction, embedding, features, own, spread)
 
@@ -132,11 +136,15 @@ class Experts(Method[ExpertsSettings]):
         folds = tensor((shuffled_positions(train.feed.store.groups, trainer.run.seed) * FOLDS).astype(np.int64))
         presence = tensor(train.feed.store.presence(self.modalities))
         means = weights @ targets / len(train)
-        self.fusion.prior.copy_(torch.cat([means, (weights @ (labels - means[0]).abs() / len(train)).clamp(min=0.02)[None]]))
+        self.fusion.prior.copy_(
+            torch.cat([means, (weights @ (labels - means[0]).abs() / len(train)).clamp(min=0.02)[None]])
+        )
 
         def fit_experts(aims: Tensor) -> Tensor:
             experts = progress(list(self.experts.items()), "Experts")
-            return torch.stack([e.fit(Evidence(partial(batches, name), aims, folds, weights)) for name, e in experts], 1)
+            return torch.stack(
+                [e.fit(Evidence(partial(batches, name), aims, folds, weights)) for name, e in experts], 1
+            )
 
         opinions = fit_experts(targets)
         if settings.distillation:

@@ -29,7 +29,9 @@ class FusionAttention(nn.Module):
 
     def forward(self, encoded: Tensor, presence: Tensor) -> Tensor:
         bias = ~presence[:, None, None] * -1e9
-        return encoded + attend(self.query(encoded)[None], self.key_value(encoded)[None], bias, self.heads).view_as(encoded)
+        return encoded + attend(self.query(encoded)[None], self.key_value(encoded)[None], bias, self.heads).view_as(
+            encoded
+        )
 
 
 class LateFusion(Method[LateFusionSettings]):

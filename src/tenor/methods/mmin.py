@@ -65,7 +65,9 @@ class Encoders(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """(samples, modalities, width), zero for a missing modality."""
-        parts = [encoder(*left_aligned(batch.values[name], batch.masks[name])) for name, encoder in self.encoders.items()]
+        parts = [
+            encoder(*left_aligned(batch.values[name], batch.masks[name])) for name, encoder in self.encoders.items()
+        ]
         return zeroed(self.norm(torch.stack(parts, 1)), batch.presence)
 
 

@@ -29,13 +29,20 @@ class Branches(nn.Module):
         self.streams = settings.encoders(len(self.pairs))
         self.memories = settings.encoders(len(modalities), self.width)
 
-    def forward(self, tokens: dict[str, Tokens], trace: list[str]) -> tuple[dict[str, Tensor], dict[tuple[str, str], Trace]]:
+    def forward(
+        self, tokens: dict[str, Tokens], trace: list[str]
+    ) -> tuple[dict[str, Tensor], dict[tuple[str, str], Trace]]:
         """Each branch's last step, (samples, width), and the traces of the branches that `trace` names."""
         traces = {pair: Trace() for pair in self.pairs if pair[0] in trace}
         sources = [tokens[source] for _, source in self.pairs] if self.cross_modal else None
-        read = self.streams([tokens[query] for query, _ in self.pairs], sources, traces=[traces.get(p) for p in self.pairs])
+        read = self.streams(
+            [tokens[query] for query, _ in self.pairs], sources, traces=[traces.get(p) for p in self.pairs]
+        )
         joined = [
-            Tokens(torch.cat([s for s, (query, _) in zip(read, self.pairs, strict=True) if query == name], 1), tokens[name].layout)
+            Tokens(
+                torch.cat([s for s, (query, _) in zip(read, self.pairs, strict=True) if query == name], 1),
+                tokens[name].layout,
+            )
             for name in self.modalities
         ]
         return dict(zip(self.modalities, self.memories(joined, only="last"), strict=True)), traces

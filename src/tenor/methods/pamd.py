@@ -57,7 +57,9 @@ class StandIn(nn.Module):
     def __init__(self, summary_width: int, width: int, steps: int) -> None:
         super().__init__()
         self.steps = steps
-        self.imagine = nn.Sequential(nn.Linear(summary_width, 2 * width), nn.ReLU(), nn.Linear(2 * width, steps * width))
+        self.imagine = nn.Sequential(
+            nn.Linear(summary_width, 2 * width), nn.ReLU(), nn.Linear(2 * width, steps * width)
+        )
 
     def forward(self, real: Tensor, mask: Tensor, summary: Tensor) -> tuple[Tensor, Tensor]:
         absent = ~mask.any(1, keepdim=True)
@@ -73,12 +75,16 @@ class Pamd(Method[PamdSettings]):
     def __init__(self, shape: Shape, settings: PamdSettings) -> None:
         super().__init__(shape, settings)
         if unknown := set(settings.origins) - set(self.modalities):
-            raise TenorError(f"origins names {', '.join(unknown)}, but the modalities are {', '.join(self.modalities)}.")
+            raise TenorError(
+                f"origins names {', '.join(unknown)}, but the modalities are {', '.join(self.modalities)}."
+            )
         default = [name for name in self.modalities if name in ("vision", "text")] or self.modalities
         self.origins = list(settings.origins) or default
         self.embeddings = settings.embeddings(shape)
         summary = (settings.width + 1) * len(self.modalities)
-        self.stand_ins = PerModality({m: StandIn(summary, settings.width, settings.stand_in_steps) for m in shape.widths})
+        self.stand_ins = PerModality(
+            {m: StandIn(summary, settings.width, settings.stand_in_steps) for m in shape.widths}
+        )
         self.branches = Branches(self.modalities, settings, settings.cross_modal)
         fused = self.branches.width * len(self.modalities)
         self.head = ResidualHead(fused, shape.outputs, settings.dropout)
@@ -91,7 +97,9 @@ class Pamd(Method[PamdSettings]):
 
     def encode(self, batch: Batch, trace: list[str]) -> tuple[Output, dict[str, Tensor]]:
         """The output before prototypes, and each modality's number of steps, stand-ins included."""
-        real = {name: embedding.padded(batch.values[name], batch.masks[name]) for name, embedding in self.embeddings.items()}
+        real = {
+            name: embedding.padded(batch.values[name], batch.masks[name]) for name, embedding in self.embeddings.items()
+        }
         summary = torch.cat([*(masked_mean(real[name], batch.masks[name]) for name in real), batch.presence], 1)
         filled = {name: self.stand_ins[name](real[name], batch.masks[name], summary) for name in real}
         layouts = pack([mask for _, mask in filled.values()], dense=bool(trace))
@@ -140,7 +148,9 @@ class Pamd(Method[PamdSettings]):
         prediction, loss = output.prediction, example.target.new_zeros(())
         if support:
             classes = self._classes(example.target)
-            closeness = self.closeness(output.embedding, self._class_means(output.embedding[queries:], classes[queries:]))
+            closeness = self.closeness(
+                output.embedding, self._class_means(output.embedding[queries:], classes[queries:])
+            )
             prediction = self._with_prototypes(prediction, closeness)
             loss = settings.prototypes * F.cross_entropy(closeness[:queries], classes[:queries])
         if teacher is not None:
@@ -191,4 +201,6 @@ class Pamd(Method[PamdSettings]):
     def _save_prototypes(self, train: Labelled, rows: np.ndarray) -> None:
         """From a larger support set than a training step can afford, with the same share of modalities missing."""
         example = train.example(rows, self.settings.modality_dropout)
-        self.prototypes.copy_(self._class_means(self.encode(example.batch, [])[0].embedding, self._classes(example.target)))
+        self.prototypes.copy_(
+            self._class_means(self.encode(example.batch, [])[0].embedding, self._classes(example.target))
+        )

@@ -49,7 +49,9 @@ class Smil(Method[SmilSettings]):
         super().__init__(shape, settings)
         width, count = settings.width, len(shape.widths)
         self.encoders = PerModality({name: Encoder(features, width) for name, features in shape.widths.items()})
-        self.mixer = nn.Sequential(nn.Linear(count * width, width), nn.ReLU(), nn.Linear(width, count * settings.priors))
+        self.mixer = nn.Sequential(
+            nn.Linear(count * width, width), nn.ReLU(), nn.Linear(width, count * settings.priors)
+        )
         self.noise = nn.ModuleList(nn.Linear(count * width, 2 * width) for _ in range(2))
         self.hidden = nn.ModuleList([nn.Linear(count * width, width), nn.Linear(width, width)])
         self.head = nn.Linear(width, shape.outputs)
@@ -91,7 +93,9 @@ class Smil(Method[SmilSettings]):
         from scipy.cluster.vq import kmeans2
 
         batch = train.feed[torch.randperm(len(train))[:_CLUSTERED_SAMPLES].numpy()]
-        for index, (embeddings, present) in enumerate(zip(self._encode(batch).unbind(1), batch.presence.T, strict=True)):
+        for index, (embeddings, present) in enumerate(
+            zip(self._encode(batch).unbind(1), batch.presence.T, strict=True)
+        ):
             points = embeddings[present].cpu().double().numpy()
             if len(points):
                 start = points[torch.arange(self.settings.priors).numpy() % len(points)]

@@ -72,12 +72,19 @@ class TfrNet(Method[TfrNetSettings]):
             name: embedding.place(embedding.padded(batch.values[name], batch.masks[name])[slots[name]], layouts[name])
             for name, embedding in self.embeddings.items()
         }
-        crossed = self.cross_encoders(*([tokens[name] for name in side] for side in zip(*self.pairs, strict=True))) if self.pairs else []
+        crossed = (
+            self.cross_encoders(*([tokens[name] for name in side] for side in zip(*self.pairs, strict=True)))
+            if self.pairs
+            else []
+        )
         states = {}
         for name, own in zip(tokens, self.encoders(list(tokens.values())), strict=True):
             read = [own, *(part for part, (query, _) in zip(crossed, self.pairs, strict=True) if query == name)]
             padded = layouts[name].unpack(torch.cat(read, 1))
-            states[name] = padded, torch.arange(padded.shape[1], device=padded.device) < slots[name].sum(1, keepdim=True)
+            states[name] = (
+                padded,
+                torch.arange(padded.shape[1], device=padded.device) < slots[name].sum(1, keepdim=True),
+            )
         return states
 
     def _output(self, states: dict[str, tuple[Tensor, Tensor]]) -> Output:

@@ -47,7 +47,9 @@ def distillation_losses(
         row_weights = rows.sum(2)
         rows = rows * student_lengths[query][:, None, None]
         target = rows @ torch.stack(taught.attended)[layers]
-        features.append((soft_cross_entropy(torch.stack(trace.attended), target, temperature) * row_weights).sum(2).mean(0))
+        features.append(
+            (soft_cross_entropy(torch.stack(trace.attended), target, temperature) * row_weights).sum(2).mean(0)
+        )
         if cross_modal:
             keys = overlap(teacher_lengths[source], target_maps.shape[3], student_lengths[source], own_maps.shape[3])
             target = rows @ target_maps @ (keys * teacher_lengths[source][:, None, None])

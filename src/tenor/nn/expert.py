@@ -81,7 +81,9 @@ class Expert(nn.Module):
 
         def summed(targets: Tensor | None) -> Tensor:
             parts = (
-                products(design, None if targets is None else targets[rows], evidence.folds[rows], evidence.weights[rows])
+                products(
+                    design, None if targets is None else targets[rows], evidence.folds[rows], evidence.weights[rows]
+                )
                 for rows, design in designs()
             )
             return sum(parts, torch.zeros(()))
@@ -95,7 +97,10 @@ class Expert(nn.Module):
         opinions = evidence.targets.new_zeros(len(evidence.targets), 3)
         seen = torch.zeros_like(evidence.weights)
         for rows, design in designs():
-            opinions[rows, :ERROR], seen[rows] = opinion.out_of_fold(design, evidence.folds[rows]), evidence.weights[rows]
+            opinions[rows, :ERROR], seen[rows] = (
+                opinion.out_of_fold(design, evidence.folds[rows]),
+                evidence.weights[rows],
+            )
         errors = (opinions - evidence.targets[:, :1])[:, :1].abs()
         self.typical_error.copy_((seen @ errors[:, 0] / seen.sum()).clamp(min=0.02))
         doubt = ridge.fit(summed(errors))

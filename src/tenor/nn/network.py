@@ -67,5 +67,10 @@ class Network(nn.Module):
         if group == "all":
             return list(self.parameters())
         if group == "norm":
-            return [p for module in self.modules() if isinstance(module, nn.LayerNorm | StackedNorm) for p in module.parameters()]
+            return [
+                p
+                for module in self.modules()
+                if isinstance(module, nn.LayerNorm | StackedNorm)
+                for p in module.parameters()
+            ]
         return []

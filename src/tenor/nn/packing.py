@@ -101,7 +101,9 @@ def _layout(lengths: np.ndarray, order: np.ndarray, bounds: np.ndarray, device: 
         padding = np.arange(size) >= attended[start : start + count, None, None, None]
         biases.append(tensor(np.where(padding, np.float32("-inf"), np.float32(0))))
     shapes = list(zip(counts.tolist(), longest.tolist(), strict=True))
-    return Layout(shapes, biases, *map(tensor, (sources, positions, owner, first, first + attended - 1, np.argsort(order))))
+    return Layout(
+        shapes, biases, *map(tensor, (sources, positions, owner, first, first + attended - 1, np.argsort(order)))
+    )
 
 
 def sinusoids(length: int, width: int, device: torch.device) -> Tensor:

@@ -75,7 +75,9 @@ def _scaled(standardised: Tensor, affine: Affine) -> Tensor:
 class Group:
     """Streams that run as one. `states` is (streams, tokens, width)."""
 
-    def __init__(self, tokens: Sequence[Tokens], sources: Sequence[Tokens] | None, traces: Sequence[Trace | None]) -> None:
+    def __init__(
+        self, tokens: Sequence[Tokens], sources: Sequence[Tokens] | None, traces: Sequence[Trace | None]
+    ) -> None:
         self.layouts, self.traces = [part.layout for part in tokens], traces
         self.states = torch.stack([part.states for part in tokens])
         # Every layer reads the same source, so it is standardised once.
@@ -97,7 +99,9 @@ class Group:
 
 
 class Layer(nn.Module):
-    def __init__(self, streams: int, width: int, heads: int, rate: float, attention_rate: float, expansion: int) -> None:
+    def __init__(
+        self, streams: int, width: int, heads: int, rate: float, attention_rate: float, expansion: int
+    ) -> None:
         super().__init__()
         self.heads, self.rate, self.attention_rate = heads, rate, attention_rate
         self.attention_norm = StackedNorm(streams, width)
@@ -112,14 +116,20 @@ class Layer(nn.Module):
         """Advance each group's states: all of them, or only each sample's first or last step."""
         sizes = [len(group.layouts) for group in groups]
         parts = (self.attention_norm, self.query, self.key_value, self.out, self.feed_norm, self.up, self.down)
-        for group, norm, query, key_value, out, feed_norm, up, down in zip(groups, *(p.split(sizes) for p in parts), strict=True):
+        for group, norm, query, key_value, out, feed_norm, up, down in zip(
+            groups, *(p.split(sizes) for p in parts), strict=True
+        ):
             states = group.states
             # A softmax over one key is 1, so per-clip summaries need no queries and no attention.
             trivial = max(group.keys) == 1 and not any(group.traces)
             normed = states if trivial and group.source is not None else _scaled(_standardised(states), norm)
             pairs = _linear(normed if group.source is None else _scaled(group.source, norm), key_value)
             if only and max(group.slots) > 1:
-                states, normed, group.slots = group.narrowed(states, only), group.narrowed(normed, only), [1] * len(group.slots)
+                states, normed, group.slots = (
+                    group.narrowed(states, only),
+                    group.narrowed(normed, only),
+                    [1] * len(group.slots),
+                )
             if trivial:
                 update = _linear(pairs[..., states.shape[2] :], out)
                 update = update.index_select(1, group.layouts[0].owners) if max(group.slots) > 1 else update
@@ -130,7 +140,9 @@ class Layer(nn.Module):
                 if trace is not None:
                     trace.attended.append(attended.unflatten(0, (group.counts[0], -1)))
             hidden = _linear(_scaled(_standardised(states), feed_norm), up).relu_()
-            group.states = add_dropout(states, _linear(dropout(hidden, self.rate, self.training), down), self.rate, self.training)
+            group.states = add_dropout(
+                states, _linear(dropout(hidden, self.rate, self.training), down), self.rate, self.training
+            )
 
     def _attend(self, group: Group, queries: Tensor, pairs: Tensor) -> Tensor:
         maps: list[Tensor] | None = [] if any(group.traces) else None
@@ -146,10 +158,19 @@ class Encoders(nn.Module):
     """`streams` independent encoders. All their inputs must come from one call of `pack`."""
 
     def __init__(
-        self, streams: int, width: int, heads: int, layers: int, rate: float, attention_rate: float = 0.0, expansion: int = 4
+        self,
+        streams: int,
+        width: int,
+        heads: int,
+        layers: int,
+        rate: float,
+        attention_rate: float = 0.0,
+        expansion: int = 4,
     ) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(Layer(streams, width, heads, rate, attention_rate, expansion) for _ in range(layers))
+        self.layers = nn.ModuleList(
+            Layer(streams, width, heads, rate, attention_rate, expansion) for _ in range(layers)
+        )
         self.norm = StackedNorm(streams, width)
 
     def last_projections(self) -> list[nn.Parameter]:
@@ -168,7 +189,9 @@ class Encoders(nn.Module):
         With `only`, (samples, width) in the batch's order, and the last layer skips the other steps.
         """
         groups, traces = [], traces or [None] * len(tokens)
-        for _, run in groupby(range(len(tokens)), lambda i: (tokens[i].layout.shapes, (sources or tokens)[i].layout.shapes)):
+        for _, run in groupby(
+            range(len(tokens)), lambda i: (tokens[i].layout.shapes, (sources or tokens)[i].layout.shapes)
+        ):
             first, *rest = run
             span = slice(first, first + len(rest) + 1)
             groups.append(Group(tokens[span], sources and sources[span], traces[span]))

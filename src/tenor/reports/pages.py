@@ -23,11 +23,17 @@ def _histogram(scores: np.ndarray, label_range: LabelRange) -> list[int]:
 
 
 def prediction_page(table: pl.DataFrame, label_range: LabelRange) -> str:
-    own = [name for name in table.columns[: table.columns.index("error")] if name.endswith("_score") and table[name].count()]
+    own = [
+        name
+        for name in table.columns[: table.columns.index("error")]
+        if name.endswith("_score") and table[name].count()
+    ]
     recordings, others = [], table
     if {"start", "end"} <= set(table.columns):
         is_segment = pl.col("id").is_duplicated() & pl.col("start").is_not_null() & pl.col("end").is_not_null()
-        recordings = [rows.sort("start").to_dicts() for rows in table.filter(is_segment).partition_by("id")[:_MOST_RECORDINGS]]
+        recordings = [
+            rows.sort("start").to_dicts() for rows in table.filter(is_segment).partition_by("id")[:_MOST_RECORDINGS]
+        ]
         others = table.filter(~(is_segment & pl.col("id").is_in([rows[0]["id"] for rows in recordings])))
     return _render(
         "predictions.html",

@@ -93,7 +93,10 @@ def read_features(path: Path, samples: pl.DataFrame) -> tuple[Sequences, Fingerp
 
 
 def _transcripts(path: Path, samples: pl.DataFrame) -> pl.Series:
-    spoken = ([] if words is None else [bytes(word).decode("utf-8", "replace") for word in words.flat] for words in _cut(path, samples))
+    spoken = (
+        [] if words is None else [bytes(word).decode("utf-8", "replace") for word in words.flat]
+        for words in _cut(path, samples)
+    )
     return pl.Series("text", [" ".join(word for word in words if word != "sp") or None for words in spoken], pl.String)
 
 
@@ -110,6 +113,8 @@ def read_folder(files: list[Path]) -> Store:
         matches = [path for path in files if pattern.search(path.stem.casefold())]
         if matches and not (modality == "text" and words):
             if len(matches) > 1:
-                log.warning("Using %s for %s. To choose another, pass --feature %s=FILE.", matches[0], modality, modality)
+                log.warning(
+                    "Using %s for %s. To choose another, pass --feature %s=FILE.", matches[0], modality, modality
+                )
             store = store.with_modality(modality, *read_features(matches[0], store.samples))
     return store

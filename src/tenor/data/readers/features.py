@@ -21,7 +21,9 @@ from tenor.errors import TenorError, some_of
 from tenor.progress import log
 
 # These never count as features: a label among them would leak into the model.
-_COLUMNS = Columns((*FIELDS, *openface.BOOKKEEPING, "video_id", "clip_id", "mode", "annotation", "label_t", "label_a", "label_v"), {})
+_COLUMNS = Columns(
+    (*FIELDS, *openface.BOOKKEEPING, "video_id", "clip_id", "mode", "annotation", "label_t", "label_a", "label_v"), {}
+)
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,17 @@ class Keyed:
         positions = {id_: row for row, id_ in enumerate(self.ids)}
         lacking = [id_ for id_ in store.ids if id_ not in positions]
         if len(lacking) == len(store):
-            raise TenorError(f"No id of {origin} ({some_of(self.ids, 3)}) is an id of the input ({some_of(lacking, 3)}).")
+            raise TenorError(
+                f"No id of {origin} ({some_of(self.ids, 3)}) is an id of the input ({some_of(lacking, 3)})."
+            )
         rows = np.array([positions.pop(id_, -1) for id_ in store.ids])
         if lacking:
-            log.warning("%s lacks %d of the input's ids, which get no %s: %s.", origin, len(lacking), modality, some_of(lacking))
+            log.warning(
+                "%s lacks %d of the input's ids, which get no %s: %s.", origin, len(lacking), modality, some_of(lacking)
+            )
         if positions:
             log.warning("%s has %d ids that are not in the input: %s.", origin, len(positions), some_of(positions))
         return store.with_modality(modality, self.sequences.select(rows), self.fingerprint)
-
 
 
 def join_features(store: Store, modality: str, source: Any) -> Store:
@@ -123,7 +128,9 @@ def _from_openface(files: dict[str, Path]) -> Keyed:
             names, values = openface.tracked_frames(read_table(path, _COLUMNS))
             columns.extend([] if columns else names)
             if differing := set(names) ^ set(columns):
-                raise TenorError(f"{path} differs from the files before it in the columns {some_of(sorted(differing))}.")
+                raise TenorError(
+                    f"{path} differs from the files before it in the columns {some_of(sorted(differing))}."
+                )
             yield values[:, [names.index(name) for name in columns]]
 
     sequences = Sequences.of(frames(), "OpenFace")

@@ -38,7 +38,9 @@ def media_column(path: Path) -> str:
     return _MEDIA_COLUMN[path.suffix.lower()]
 
 
-def read_input(source: Any, features: Mapping[str, Any] | None = None, renames: Mapping[str, str] | None = None) -> Store:
+def read_input(
+    source: Any, features: Mapping[str, Any] | None = None, renames: Mapping[str, str] | None = None
+) -> Store:
     columns = manifest_columns(renames)
     if isinstance(source, Store):
         store = source

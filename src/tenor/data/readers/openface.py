@@ -15,7 +15,9 @@ def is_openface(path: Path) -> bool:
     if path.suffix.lower() != ".csv":
         return False
     with path.open("rb") as file:
-        return {b"frame", b"confidence", b"success"} <= set(re.findall(rb"\w+", file.read(200).replace(b"\0", b"").lower()))
+        return {b"frame", b"confidence", b"success"} <= set(
+            re.findall(rb"\w+", file.read(200).replace(b"\0", b"").lower())
+        )
 
 
 def tracked_frames(table: Table) -> tuple[list[str], np.ndarray]:

@@ -116,13 +116,17 @@ def _unpadded(split: Split, modality: str) -> Iterator[np.ndarray | None]:
     if lengths is None and aligned:
         lengths = [mask.sum() for mask in masks]
     if lengths is None:
-        spans = [slice(steps.argmax(), len(steps) - steps[::-1].argmax()) if steps.any() else slice(0) for steps in filled]
+        spans = [
+            slice(steps.argmax(), len(steps) - steps[::-1].argmax()) if steps.any() else slice(0) for steps in filled
+        ]
     else:
         lengths = np.asarray(lengths).astype(np.int64).reshape(size).clip(min=0)
         # BERT's states are not zero on padding, so for text the mask tells the side.
         marks = masks if aligned and modality == "text" else filled
         heads = [slice(length) for length in lengths]
         tails = [slice(max(len(steps) - length, 0), None) for steps, length in zip(filled, lengths, strict=True)]
-        spans = max(heads, tails, key=lambda side: sum(mark[span].sum() for mark, span in zip(marks, side, strict=True)))
+        spans = max(
+            heads, tails, key=lambda side: sum(mark[span].sum() for mark, span in zip(marks, side, strict=True))
+        )
     for steps, span, mark in zip(padded, spans, filled, strict=True):
         yield np.atleast_2d(np.asarray(steps, np.float64))[span] if mark[span].any() else None

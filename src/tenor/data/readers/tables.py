@@ -187,7 +187,9 @@ def _from_rows(rows: Iterator[Row], columns: Columns, origin: str) -> Table:
                 )
             cells[len(names) :] = [None] * (len(names) - len(cells))
             numbers.append(number)
-        frames.append(pl.DataFrame(dict(zip(names, zip(*(cells for _, cells in chunk), strict=True), strict=True)), schema))
+        frames.append(
+            pl.DataFrame(dict(zip(names, zip(*(cells for _, cells in chunk), strict=True), strict=True)), schema)
+        )
     frame = pl.concat(frames)
     unnamed = [name for name, cell in zip(names, header, strict=True) if not (cell or "").strip()]
     return Table(origin, frame.drop(n for n in unnamed if not frame[n].str.len_bytes().sum()), np.array(numbers))
@@ -199,7 +201,9 @@ def _workbook(path: Path, columns: Columns) -> Table:
 
     try:
         book = fastexcel.read_excel(path)
-        sheets = [book.load_sheet(n, header_row=None, skip_rows=0, dtypes="string").to_polars() for n in book.sheet_names]
+        sheets = [
+            book.load_sheet(n, header_row=None, skip_rows=0, dtypes="string").to_polars() for n in book.sheet_names
+        ]
     except fastexcel.FastExcelError as error:
         raise TenorError(f"{path} can't be read as a workbook: {str(error).splitlines()[0]}") from error
     starts = [(sheet, columns.header_index(sheet.head(_HEADER_WITHIN).iter_rows())) for sheet in sheets]
@@ -220,8 +224,12 @@ def _json_lines(path: Path, columns: Columns) -> Table:
             except (ValueError, AttributeError, RecursionError) as error:
                 raise TenorError(f"{path}, row {number}: each line must be one JSON object.") from error
             typed = json.loads(line)
-            record = {k: v if v is None or isinstance(v, str) else json.dumps(typed[k], ensure_ascii=False) for k, v in cells}
-            records.append({columns.renames.get(columns.meaning(k) or "") or columns.meaning(k) or k: v for k, v in record.items()})
+            record = {
+                k: v if v is None or isinstance(v, str) else json.dumps(typed[k], ensure_ascii=False) for k, v in cells
+            }
+            records.append(
+                {columns.renames.get(columns.meaning(k) or "") or columns.meaning(k) or k: v for k, v in record.items()}
+            )
             numbers.append(number)
     return replace(from_frame(records, columns, str(path)), rows=np.array(numbers))
 

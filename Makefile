@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEMO := build/demo
+
+.PHONY: test demo
+
+# PyTorch goes first, so that no other package picks a build of it.
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt torch
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+test: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+demo: $(VENV)/installed
+	$(BIN)/tenor predict examples/spoken.mp3
+	$(BIN)/tenor predict examples/posts.csv --report $(DEMO)/scores.html --force
+	$(BIN)/tenor adapt examples/posts.csv --out $(DEMO)/adapted.tenor --report $(DEMO)/adaptation.html --force
+	$(BIN)/tenor evaluate examples/posts.csv
+	$(BIN)/tenor evaluate examples/posts.csv --model $(DEMO)/adapted.tenor
+	@echo "Open $(DEMO)/scores.html and $(DEMO)/adaptation.html."

@@ -1,0 +1,159 @@
+"""Build the model that ships in the package, and print the figures of its model card.
+
+    python scripts/build_bundled_model.py DATA [--split valid|test] [--out FILE]
+
+Only training splits are fitted, and only validation splits decide anything.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from corpora import MANIFESTS, load_corpus, load_faces
+
+import tenor
+from tenor import fitting
+from tenor.data.labels import COMMON_RANGE
+from tenor.data.splits import shuffled_positions
+from tenor.data.store import Store, concatenate
+from tenor.files import BUNDLED_MODEL
+from tenor.reports.text import metric_text
+from tenor.scorer import Scorer
+from tenor.source_profile import correlation
+from tenor.training import Run
+
+# Where a corpus only says "positive", that is taken as clearly but not extremely so.
+CLASS_SCORE = 2.0
+WORDS = {"negative": -CLASS_SCORE, "neutral": 0.0, "positive": CLASS_SCORE}
+TEXT_FAMILIES = [["mosi", "mosei"], ["sims"], ["so2", "github", "senti4sd"], ["post texts"]]
+
+
+def with_validation(store: Store) -> Store:
+    """The software corpora have no validation split, so a part of their training split becomes one."""
+    if store.in_split("valid").any():
+        return store
+    held = store.in_split("train") & (shuffled_positions(store.groups) > 0.85)
+    return replace(
+        store, samples=store.samples.with_columns(split=pl.Series(np.where(held, "valid", store.column("split"))))
+    )
+
+
+def as_part(name: str, store: Store, modalities: list[str], label_column: str = "", balance: float = 0.0) -> Store:
+    """A corpus on the common scale. Its total weight grows with the root of its size, so that none drowns the rest."""
+    store = store.only(modalities).select(store.presence(modalities).any(1))
+    labels = store.labels * CLASS_SCORE if store.labels_are_classes else store.common_labels()
+    if label_column:
+        labels = store.samples[label_column].replace_strict(WORDS).to_numpy()
+    _, classes, sizes = np.unique(np.sign(labels), return_inverse=True, return_counts=True)
+    weights = sizes[classes] ** -balance
+    samples = {
+        "id": [f"{name}/{id_}" for id_ in store.ids],
+        "group": [f"{name}/{group}" for group in store.groups],
+        "split": store.column("split"),
+        "text": store.column("text"),
+        "label": labels,
+        "weight": weights / weights.mean() / np.sqrt(store.in_split("train").sum()),
+    }
+    return Store(pl.DataFrame(samples), store.features, store.fingerprints, COMMON_RANGE)
+
+
+def training_parts(corpora: dict[str, Store]) -> dict[str, Store]:
+    parts = {name: as_part(name, corpora[name], ["text"]) for family in TEXT_FAMILIES[:-1] for name in family}
+    parts["post texts"] = as_part("post texts", corpora["posts"], ["text"], "text_label")
+    # Actors are mostly asked for negative emotions, which says nothing about voices at large.
+    parts |= {name: as_part(name, corpora[name], ["audio"], balance=1.0) for name in ("ravdess", "emodb")}
+    parts["faces"] = as_part("faces", corpora["faces"], ["vision"])
+    parts["post pictures"] = as_part("post pictures", corpora["posts"], ["image"], "image_label", balance=0.5)
+    # Some test texts also occur in a training split.
+    tested = pl.concat([store.split("test").column("text") for store in corpora.values()]).drop_nulls().implode()
+    for name, part in parts.items():
+        leaked = part.column("text").is_in(tested).fill_null(False).to_numpy()
+        parts[name] = part.select(~part.in_split("test") & ~leaked)
+    return parts
+
+
+def fit(parts: list[Store]) -> Scorer:
+    return fitting.fit(concatenate(parts), "experts", "regression", {"weights": "weight"}, Run(0), torch.device("cpu"))
+
+
+def agreement(scorer: Scorer, part: Store) -> float:
+    return correlation(scorer.score(part).score, part.labels)
+
+
+def transfer(scorer: Scorer, parts: dict[str, Store], strangers: dict[str, Store]) -> dict[str, tuple[float, float]]:
+    """Per expert, its correlation on the corpora that it learned from, and on ones that it did not."""
+    results = {}
+    for modality, families in {"text": TEXT_FAMILIES, "audio": [["ravdess"], ["emodb"]]}.items():
+        names, away = [name for family in families for name in family], []
+        for family in families:
+            without = fit([parts[name] for name in names if name not in family])
+            away += [agreement(without, parts[name]) for name in family]
+        results[modality] = (
+            float(np.mean([agreement(scorer, parts[n].split("valid")) for n in names])),
+            float(np.mean(away)),
+        )
+    for modality, name in (("vision", "faces"), ("image", "post pictures")):
+        results[modality] = (agreement(scorer, parts[name].split("valid")), agreement(scorer, strangers[modality]))
+    return results
+
+
+def build(data: Path, corpora: dict[str, Store]) -> Scorer:
+    parts = training_parts(corpora)
+    whole_posts = as_part("posts", corpora["posts"], ["text", "image", "vision"]).split("valid")
+    scorer = fit([*parts.values(), whole_posts])
+    faces_in_posts = as_part("faces in posts", corpora["posts"], ["vision"], "image_label")
+    strangers = {
+        "vision": faces_in_posts.select(~faces_in_posts.in_split("test")),
+        "image": as_part("faces as pictures", load_faces(data, "image", split="valid", count=200), ["image"]),
+    }
+    print("| expert | on its own corpora | on others | trust |\n| --- | --- | --- | --- |")
+    trust = {}
+    for modality, (home, away) in transfer(scorer, parts, strangers).items():
+        trust[modality] = float(np.clip(away / home, 0.05, 1))
+        print(f"| {modality} | {home:.2f} | {away:.2f} | {trust[modality]:.2f} |")
+    scorer.network.fusion.trust.copy_(torch.tensor([trust[name] for name in scorer.scalings]))
+    profiles = {
+        name: replace(profile, reliability=profile.reliability * trust[name] / max(trust.values()))
+        for name, profile in scorer.profiles.items()
+    }
+    valid = concatenate([*(part.split("valid") for part in parts.values()), whole_posts])
+    return replace(fitting.calibrate(scorer, valid), profiles=profiles)
+
+
+def print_results(scorer: Scorer, corpora: dict[str, Store], split: str) -> None:
+    metrics = ("non0_acc", "acc", "class_acc", "macro_f1", "corr")
+    print(
+        "\n| corpus | read | samples | Non0 | ACC | class accuracy | macro-F1 | correlation |",
+        "|" + " --- |" * 8,
+        sep="\n",
+    )
+    for name, store in corpora.items():
+        posts = [["text"], ["image"], ["text", "image"], ["text", "image", "vision"]]
+        for modalities in posts if name == "posts" else [list(store.features)]:
+            result = scorer.evaluate(store.split(split).only(modalities))
+            cells = [
+                f"{metric_text(m, result.metrics[m])} ({metric_text(m, result.constant[m])})" for m in metrics[:-1]
+            ]
+            print(
+                f"| {name} | {', '.join(modalities)} | {result.samples:,} | {' | '.join(cells)} | {result.metrics['corr']:.3f} |"
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--split", default="valid", help="the split on which results are printed")
+    parser.add_argument("--out", type=Path, default=BUNDLED_MODEL)
+    arguments = parser.parse_args()
+    corpora = {name: with_validation(load_corpus(arguments.data, name)) for name in MANIFESTS}
+    corpora["faces"] = load_faces(arguments.data, "vision")
+    scorer = build(arguments.data, corpora)
+    tenor.Model(scorer).save(arguments.out)
+    print_results(scorer, corpora, arguments.split)
+
+
+if __name__ == "__main__":
+    main()
