@@ -27,7 +27,7 @@ def ridge_scores(store: Store) -> np.ndarray:
     for standardised, penalty in product((True, False), np.logspace(-1, 4.5, 12)):
         blocks = {name: pooled_matrix(store.features[name], scaling) for name, scaling in scalings.items()}
         blocks["text"] *= 1 if standardised else scalings["text"].std
-        features = np.hstack(list(blocks.values()))
+        features = np.hstack(list(blocks.values()), dtype=np.float64)
         fits.append(Ridge(penalty).fit(features[train], labels[train]).predict(features))
     return min(fits, key=lambda scores: np.abs(scores - labels)[valid].mean())[test]
 

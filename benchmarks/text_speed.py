@@ -56,9 +56,9 @@ def main() -> None:
                 times.append((middle - started, time.perf_counter() - middle))
                 store = read_input({"text": texts}, {"text": embeddings})
                 theirs = model.predict(replace(store, fingerprints={"text": encoder}))["score"].to_numpy()
-        slow, fast = np.min(times, axis=0)
+        (slow, fast), gap = np.min(times, axis=0), np.abs(ours - theirs).max()
         print(
-            f"| {len(texts)} of {name} | {slow:.1f} | {fast:.1f} | {slow / fast:.2f}× | {np.abs(ours - theirs).max():.4f} |",
+            f"| {len(texts)} of {name} | {slow:.1f} | {fast:.1f} | {slow / fast:.2f}× | {gap:.4f} |",
             flush=True,
         )
 

@@ -43,7 +43,7 @@ def with_validation(store: Store) -> Store:
 
 def as_part(name: str, store: Store, modalities: list[str], label_column: str = "", balance: float = 0.0) -> Store:
     """A corpus on the common scale. Its total weight grows with the root of its size, so that none drowns the rest."""
-    store = store.only(modalities).select(store.presence(modalities).any(1))
+    store = store.only(modalities).select(store.has_any(modalities))
     labels = store.labels * CLASS_SCORE if store.labels_are_classes else store.common_labels()
     if label_column:
         labels = store.samples[label_column].replace_strict(WORDS).to_numpy()
@@ -55,7 +55,7 @@ def as_part(name: str, store: Store, modalities: list[str], label_column: str = 
         "split": store.column("split"),
         "text": store.column("text"),
         "label": labels,
-        "weight": weights / weights.mean() / np.sqrt(store.in_split("train").sum()),
+        "weight": weights / weights.mean() / np.sqrt(max(store.in_split("train").sum(), 1)),
     }
     return Store(pl.DataFrame(samples), store.features, store.fingerprints, COMMON_RANGE)
 
@@ -137,9 +137,8 @@ def print_results(scorer: Scorer, corpora: dict[str, Store], split: str) -> None
             cells = [
                 f"{metric_text(m, result.metrics[m])} ({metric_text(m, result.constant[m])})" for m in metrics[:-1]
             ]
-            print(
-                f"| {name} | {', '.join(modalities)} | {result.samples:,} | {' | '.join(cells)} | {result.metrics['corr']:.3f} |"
-            )
+            cells = [name, ", ".join(modalities), f"{result.samples:,}", *cells, f"{result.metrics['corr']:.3f}"]
+            print(f"| {' | '.join(cells)} |")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The corpora behind the bundled model, as stores of default features. docs/development.md gives the folder's layout."""
+"""The corpora behind the bundled model, as stores of default features. docs/development.md has their layout."""
 
 import tempfile
 from dataclasses import replace

@@ -86,14 +86,14 @@ def test_few_samples_keep_the_source():
 
 @pytest.mark.parametrize("task", ["regression", "classification"])
 @pytest.mark.parametrize("method", METHODS)
-def test_it_helps_every_methods_models(method, task):
+def test_it_repairs_every_methods_models(method, task):
     model = tenor.train(
         make_store(200), method=method, task=task, settings=small_settings(method, epochs=3, learning_rate=0.01)
     )
-    target = changed(
-        make_store(200, seed=1, absent=0.1), "text", lambda steps: steps + 8 * np.sign(np.arange(12) - 2.5)
-    )
-    assert error(tenor.adapt(model, target)[0], target) < error(model, target)
+    clean = make_store(200, seed=1, absent=0.1)
+    target = changed(clean, "text", lambda steps: steps + 8 * np.random.default_rng(12).choice([-1, 1], 12))
+    before, after = ((m.predict(target)["score"] - model.predict(clean)["score"]).abs().mean() for m in (model, tenor.adapt(model, target)[0]))
+    assert after < 0.4 * before
 
 
 def test_the_guard_sees_what_consistency_cannot():

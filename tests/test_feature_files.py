@@ -114,11 +114,11 @@ def test_csd_files_are_cut_by_the_labels_intervals(tmp_path, caplog):
     write_csd(tmp_path / "CMU_TimestampedWords.csd", {"v": (words, seconds), "w": (words[1:2], seconds[:1])})
     store = read_input(tmp_path)
     assert store.samples.select("id", "label", "text").rows() == [
-        ("v$_$1", -1, "not"),
-        ("v$_$2", 2, "very good"),
+        ("v$_$1", 2, "very good"),
+        ("v$_$2", -1, "not"),
         ("w$_$1", 0.5, None),
     ]
-    assert steps_of(store, "audio") == [[[1], [2]], [[3], [4]], []]
+    assert steps_of(store, "audio") == [[[3], [4]], [[1], [2]], []]
     assert "lacks 1 of 3 samples: w$_$1" in caplog.text
 
 

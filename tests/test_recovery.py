@@ -97,7 +97,7 @@ metrics = ["mae", "non0_acc"]
 methods = [
     { name = "experts" },
     { name = "late_fusion & 50%", method = "late-fusion", settings = { epochs = 2, layers = 1 } },
-    { name = "casp", method = "late-fusion", settings = { epochs = 2, layers = 1 }, adapter = "casp", adapter_settings = { epochs = 3 } },
+    { name = "casp", adapter = "casp", adapter_settings = { epochs = 3 } },
 ]
 data.toy.input = "store"
 """

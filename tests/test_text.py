@@ -17,7 +17,7 @@ from tenor.extractors.text import TextEncoder, encode_texts, normalise
     ("typed", "expected"),
     [
         ("AND I THINK IT'S BAD. I'M SURE", "And I think it's bad. I'm sure"),
-        ("NASA is  GREAT\n", "NASA is GREAT"),
+        ("NASA is so very  GREAT\n", "NASA is so very GREAT"),
         ("我们去KTV", "我们去KTV"),
         ("cafe\u0301", "café"),
         (" \t", ""),
@@ -38,7 +38,7 @@ def reference_states(folder, texts):
 def test_states_equal_transformers(kind, tiny_encoder, tmp_path):
     if kind == "distilbert":
         transformers.DistilBertModel(
-            transformers.DistilBertConfig(100, dim=12, hidden_dim=8, n_layers=1)
+            transformers.DistilBertConfig(vocab_size=100, dim=12, hidden_dim=8, n_layers=1)
         ).save_pretrained(tmp_path)
         shutil.copy(f"{tiny_encoder}/tokenizer.json", tmp_path)
     fingerprint = (

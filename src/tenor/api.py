@@ -1,4 +1,4 @@
-"""Load, extract, train, adapt and evaluate. Each `source` is any INPUT, and each function takes `Reading`'s keywords."""
+"""Load, extract, train, adapt and evaluate. A `source` is any INPUT, read as `Reading`'s keywords say."""
 
 from collections.abc import Mapping
 from dataclasses import replace

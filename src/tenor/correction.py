@@ -56,7 +56,7 @@ class Correction:
         """The network's predictions from all modalities and from the lead alone, to the adapted prediction."""
         polarity = before = polarity_of(prediction)
         if self.lead is not None:
-            has_lead, own = store.presence([self.lead])[:, 0], polarity_of(lead_prediction)
+            has_lead, own = store.has_any([self.lead]), polarity_of(lead_prediction)
             start = np.where(has_lead, own, self.lead_mean)
             polarity = np.where(has_lead, self.lead_score(store, own), start) + self.others * (polarity - start)
         polarity = polarity + sum(readout(store, name) for name, readout in self.readouts.items())

@@ -58,6 +58,8 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
             with draft.open("rb+") as written:
                 os.fsync(written.fileno())
             os.replace(draft, target)
+        except OSError as error:
+            raise TenorError(f"Could not write {path}: {error.strerror or error}.") from error
         finally:
             shutil.rmtree(drafts, ignore_errors=True)
 

@@ -27,7 +27,7 @@ _MOST_MODALITIES_IN_PATTERNS = 5
 def training_splits(store: Store) -> tuple[Store, Store]:
     """Labelled training and validation samples. Validation is cut from training, by group, if there is none."""
     store.known_range()
-    usable = ~np.isnan(store.labels) & store.presence().any(1)
+    usable = ~np.isnan(store.labels) & store.has_any()
     train, valid = store.select(usable & store.in_split("train")), store.select(usable & store.in_split("valid"))
     if len(train) < _LEAST_TRAINING_SAMPLES:
         raise TenorError(
@@ -60,8 +60,9 @@ def fit(
     scalings = {name: Scaling.fit(sequences) for name, sequences in train.features.items()}
     scorer = Scorer(method, network, scalings, train.fingerprints, store.known_range(), history=(record,))
     run.identity = digest(train.checksum(), valid.checksum(), task)
+    fitted, held_out = (Labelled(scorer.feed(part), part.common_labels()) for part in (train, valid))
     with seeded(run.seed, "fit"):
-        network.fit(Trainer(*(Labelled(scorer.feed(part), part.common_labels()) for part in (train, valid)), run))
+        network.fit(Trainer(fitted, held_out, run))
     return replace(calibrate(scorer, valid), profiles={name: _profile(scorer, name, train, valid) for name in scalings})
 
 
@@ -72,8 +73,8 @@ def _profile(scorer: Scorer, name: str, train: Store, valid: Store) -> Profile:
     features = pooled_matrix(pooled, scaling)
     slope = features.T @ ((labels - labels.mean()) / len(labels) / max(labels.var(), 1e-6)).astype(np.float32)
     reliability, agreement = 0.0, None
-    if len(valid := valid.select(valid.presence([name])[:, 0])):
-        alone, paired = scorer.score(valid.only([name])).score, valid.without(name).presence().any(1)
+    if len(valid := valid.select(valid.has_any([name]))):
+        alone, paired = scorer.score(valid.only([name])).score, valid.without(name).has_any()
         reliability = correlation(alone, valid.common_labels())
         if paired.sum() >= LEAST_SAMPLES:
             agreement = correlation(alone[paired], scorer.score(valid.select(paired).without(name)).score)
@@ -88,7 +89,7 @@ def calibrate(scorer: Scorer, valid: Store) -> Scorer:
     patterns |= {pattern for size in sizes for pattern in combinations(names, size)}
     reach = {}
     for pattern in sorted(patterns):
-        has = valid.presence(pattern).all(1)
+        has = valid.has_all(pattern)
         if has.sum() >= LEAST_SAMPLES:
             scores = scorer.score(valid.select(has).only(pattern))
             reach[pattern_name(pattern)] = conformal_reach(np.abs(scores.score - labels[has]) / scores.spread)

@@ -111,7 +111,7 @@ class Scorer:
         own = scores.by_modality
         if own and self.correction:
             own = {name: self.outputs(store.only([name]))["score"] for name in self.fingerprints}
-        return {m: np.where(store.presence([m])[:, 0], score.clip(-LIMIT, LIMIT), np.nan) for m, score in own.items()}
+        return {m: np.where(store.has_any([m]), score.clip(-LIMIT, LIMIT), np.nan) for m, score in own.items()}
 
     def evaluate(self, store: Store) -> Evaluation:
         """On the labelled samples. One that lacks every modality still counts, with the model's blind guess."""

@@ -53,4 +53,4 @@ class MethodSettings(Schedule):
     modality_dropout: Chance = 0.0
     dropout: Share = 0.1
     # Stop after this many epochs without a better validation loss.
-    patience: Count = 5
+    patience: Count = 3

@@ -58,7 +58,7 @@ class Stream:
         return Input.read(batch, reading).for_model(scorer, extraction, also_new=True)
 
     def _learn(self, store: Store) -> None:
-        store = store.unlabelled().select(store.presence(self.source.modalities).any(1))
+        store = store.unlabelled().select(store.has_any(self.source.modalities))
         if not len(store):
             return
         store = store.pooled() if self.source.scorer.network.pooled else store

@@ -86,7 +86,7 @@ class Selection:
     patience: int
 
     def exhausted(self, losses: np.ndarray) -> bool:
-        return len(losses) > 0 and len(losses) - 1 - losses.argmin() >= self.patience
+        return len(losses) > 0 and len(losses) - 1 - int(losses.argmin()) >= self.patience
 
 
 @dataclass
@@ -201,7 +201,7 @@ class Labelled:
 
     def complete(self) -> "Labelled":
         """The samples that have every modality, or all samples if none does."""
-        whole = self.feed.store.presence(self.feed.scalings).all(1)
+        whole = self.feed.store.has_all(self.feed.scalings)
         return Labelled(self.feed.select(whole), self.targets[whole]) if whole.any() else self
 
 

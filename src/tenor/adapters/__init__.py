@@ -1,4 +1,4 @@
-"""Adapters: a model and unlabelled data in, a new model and a report out. A new one is a file and a line in ADAPTERS."""
+"""Adapters: a model and unlabelled data in, a new model and a report out. Each is a file and a line in ADAPTERS."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,7 +28,7 @@ def find_adapter(name: str) -> Adapter:
 
 def _visible(source: Scorer, target: Store, method: str) -> Store:
     """All that an adapter gets to see: no labels, and no sample without features."""
-    target = target.unlabelled().select(target.presence(source.fingerprints).any(1))
+    target = target.unlabelled().select(target.has_any(source.fingerprints))
     if not len(target):
         raise TenorError("No sample has a modality that the model reads.")
     target = target.only(

@@ -154,7 +154,7 @@ class _Adaptation:
     def weigh_others(self, lead: str, own: np.ndarray) -> None:
         """Keep the source's reading of the other modalities as far as it still agrees with the lead."""
         others = [name for name in self.shifts if name != lead]
-        both = self.pooled.features[lead].present & self.pooled.presence(others).any(1)
+        both = self.pooled.features[lead].present & self.pooled.has_any(others)
         strange = _strangeness(self.shifts[lead])
         # If nothing has visibly moved, a disagreement doesn't show which side is wrong.
         if both.sum() < self.settings.least_samples or not (strange or set(others) & set(self.correction.repairs)):
@@ -170,7 +170,7 @@ class _Adaptation:
         if weight < 0.9:
             self.correction = replace(self.correction, others=weight)
             self.changes.append(
-                f"Kept {weight:.0%} of the source's reading of {' and '.join(others)}, which now agrees less with {lead}."
+                f"Kept {weight:.0%} of the old reading of {' and '.join(others)}, for disagreeing with {lead}."
             )
 
     def reteach(self, lead: str, teacher: np.ndarray) -> None:
@@ -200,7 +200,7 @@ class _Adaptation:
         evidence = correlation(held_out[:, 0].numpy(), teacher)
         if evidence < max(2 / np.sqrt(len(paired)), 0.08):
             return None
-        # A modality that echoes the lead closely has little of its own to add, and the weight would only inflate scores.
+        # A modality that echoes the lead closely has little to add, and the weight would only inflate scores.
         weight = min(weight, 0.6 / evidence * (1 - evidence))
         return Readout(scaling, (weight * fit.weights[:-1, 0]).float().numpy())
 

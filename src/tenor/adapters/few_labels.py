@@ -151,7 +151,7 @@ def most_informative(scorer: Scorer, target: Store, count: int) -> np.ndarray:
     """
     if count < 1:
         raise TenorError("Ask for at least one sample.")
-    rows = np.flatnonzero(target.presence(scorer.scalings).any(1))
+    rows = np.flatnonzero(target.has_any(scorer.scalings))
     if not len(rows):
         raise TenorError("No sample has a modality that the model reads.")
     store = target.select(rows).pooled()

@@ -59,9 +59,9 @@ def build_report(method: str, source: Scorer, adapted: Adapted, target: Store, u
     modalities = []
     for name, sequences in target.features.items():
         shift = measure_shift(source.profiles[name], sequences) if name in source.profiles else None
-        moved = (shift.rest, shift.stretch) if shift else (None, None)
+        rest, stretch = (shift.rest, shift.stretch) if shift else (None, None)
         modalities.append(
-            ModalityReport(name, int(sequences.present.sum()), *moved, trust_before[name], trust_after[name])
+            ModalityReport(name, int(sequences.present.sum()), rest, stretch, trust_before[name], trust_after[name])
         )
     return AdaptationReport(
         method,

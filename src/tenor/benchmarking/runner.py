@@ -119,7 +119,7 @@ class Workspace:
     def _adapted(self, scorer: Scorer, target: Store, entry: Entry, seed: int) -> tuple[Scorer, dict[str, Any]]:
         adapter, settings = entry.adapter or "auto", entry.adapter_settings
         train = target.split("train")
-        train = train.select(train.presence(scorer.fingerprints).any(1))
+        train = train.select(train.has_any(scorer.fingerprints))
         adapted = adapt_scorer(scorer, train, adapter, settings, self._run(seed))
         before = scorer.score(train).score
         notes: dict[str, Any] = {"kept_source": adapted.kept_source is not None}

@@ -87,4 +87,4 @@ def summarise(plan: Plan, outcomes: list[Outcome]) -> pl.DataFrame:
     texts = dict.fromkeys(("data", "method", "metric", "condition", "baseline"), pl.String)
     numbers = ("value", "spread", "difference", "low", "high", "parameters", "latency_ms", "training_seconds")
     schema = texts | dict.fromkeys(numbers, pl.Float64) | dict.fromkeys(("collapsed", "kept_source"), pl.Int64)
-    return pl.DataFrame(rows, schema).fill_nan(None)  # type: ignore[arg-type]
+    return pl.DataFrame(rows, schema).fill_nan(None)

@@ -125,7 +125,8 @@ def write_tables(plan: Plan, summary: pl.DataFrame, stem: Path) -> Path:
     baselines = " or ".join(dict.fromkeys(map(plan.baseline_of, plan.methods)))
     method = (
         f"From the plan `{stem.name}.toml`, on the split `{plan.split}`: mean ± standard deviation over "
-        f"{len(plan.seeds)} seed{'s' * (len(plan.seeds) > 1)}. A difference is from the row's baseline ({baselines}), with a paired "
+        f"{len(plan.seeds)} seed{'s' * (len(plan.seeds) > 1)}. A difference is from the row's baseline "
+        f"({baselines}), with a paired "
         "95% interval that resamples whole groups. `constant` is the best single answer for all samples."
     )
     plot = [f"![Each metric against the missing rate]({stem.name}.png)"] if _plot(plan, summary, named(".png")) else []

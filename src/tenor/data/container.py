@@ -42,7 +42,7 @@ def write(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[
             # One metadata entry, because safetensors writes several in no fixed order.
             save_file(dense, draft, {"tenor": f"{_checksum(text, dense)} {text}"})
         except SafetensorError as error:
-            raise TenorError(f"Could not write {path}: {error}") from error
+            raise OSError(error) from error
 
 
 def is_container(path: Path) -> bool:

@@ -97,7 +97,7 @@ class SequenceWriter:
         self._name = name
         self._width = width
         self._lengths: list[int] = []
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=cache_folder())  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(cache_folder()))  # noqa: SIM115
 
     def append(self, sequence: np.ndarray | None) -> None:
         """Infinities become NaN, which means unknown. A step with no known value is dropped."""
@@ -123,7 +123,7 @@ class SequenceWriter:
         with self._file as file:
             file.flush()
             if file.tell() > _IN_MEMORY_BYTES:
-                values = np.asarray(np.memmap(file, np.float32, "r", shape=shape))  # type: ignore[call-overload]
+                values = np.asarray(np.memmap(file, np.float32, "r", shape=shape))
             else:
                 file.seek(0)
                 values = np.frombuffer(file.read(), np.float32).reshape(shape)

@@ -15,7 +15,7 @@ def shuffled_positions(groups: np.ndarray, seed: int = 0) -> np.ndarray:
     _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     # Few groups can't fill three splits, so their samples are shuffled one by one.
     if len(sizes) < 10 or sizes.max() > len(groups) / 2:
-        members, sizes = np.arange(len(groups)), np.ones(len(groups))
+        members, sizes = np.arange(len(groups)), np.ones(len(groups), np.int64)
     order = np.random.default_rng(seed).permutation(len(sizes))
     middles = np.empty(len(sizes))
     middles[order] = (np.cumsum(sizes[order]) - sizes[order] / 2) / max(len(groups), 1)

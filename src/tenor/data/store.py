@@ -75,6 +75,12 @@ class Store:
                 present[:, column] = self.features[name].present
         return present
 
+    def has_all(self, modalities: Iterable[str]) -> np.ndarray:
+        return np.asarray(self.presence(modalities).all(1))
+
+    def has_any(self, modalities: Iterable[str] | None = None) -> np.ndarray:
+        return np.asarray(self.presence(modalities).any(1))
+
     def known_range(self) -> LabelRange:
         if self.label_range is not None:
             return self.label_range

@@ -92,7 +92,8 @@ class Truth:
         """Every metric that suits these labels, for scores on the common scale and predicted classes."""
         weights = np.ones((1, len(scores))) if weights is None else weights
         guess, truth = scores.astype(np.float64), convert(self.labels, self.label_range)
-        own = convert(guess, COMMON_RANGE, self.label_range)
+        # Rounding undoes the conversion's own error, which would push a guess on a bin's edge across it.
+        own = convert(guess, COMMON_RANGE, self.label_range).round(12)
         values = {
             "acc": mean((truth > 0) == (guess > 0), weights),
             "f1": f1(truth > 0, guess > 0, weights),

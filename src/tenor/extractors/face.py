@@ -24,6 +24,7 @@ _SEARCH_SIDE, _BORDER = 320, 32
 _FRAMES_PER_CHOICE = 60
 # The framing and size of FER2013's faces, so that what is learned on them carries over to video.
 _CROP_SIDE, _CROP_SCALE = 48, 1.12
+_BANDS = ((2, 4), (4, 5), (5, 6), (6, 7))  # rows of the 8 × 8 patches
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,21 @@ class FaceExtractor(PictureExtractor):
     batch_size = 16
     model_class = "Dinov2Model"
 
+    @cached_property
+    def _layers(self) -> torch.nn.ModuleList:
+        return self._encoder.encoder.layer[: self.fingerprint.options["layers"]]
+
     def _embed(self, pixels: Tensor) -> Tensor:
-        """The class token beside the mean patch. Crops are grey, so ImageNet's three channels share one scaling."""
-        states = self._encoder(pixel_values=(pixels - 0.45) / 0.226).last_hidden_state
-        return torch.cat([states[:, 0], states[:, 1:].mean(1)], 1)
+        """The mean patch of four bands down the middle of the face: eyes, nose, mouth and chin.
+
+        An expression is a matter of where things are, which the class token and the overall mean lose.
+        """
+        # Crops are grey, so ImageNet's three channels share one scaling.
+        states = self._encoder.embeddings((pixels - 0.45) / 0.226)
+        for layer in self._layers:
+            states = layer(states)
+        patches = self._encoder.layernorm(states[:, 1:]).unflatten(1, (8, 8))[:, :, 2:6]
+        return torch.cat([patches[:, top:bottom].mean((1, 2)) for top, bottom in _BANDS], 1)
 
     @cached_property
     def _detector(self) -> Any:
@@ -71,21 +83,23 @@ class FaceExtractor(PictureExtractor):
         return cv2.FaceDetectorYN.create(str(path), "", (_SEARCH_SIDE, _SEARCH_SIDE), 0.7)
 
     def find(self, frame: np.ndarray) -> list[Face]:
-        scale = min(_SEARCH_SIDE / max(frame.shape[:2]), 2)
+        scale = min(_SEARCH_SIDE / max(frame.shape[:2]), 3.5)
         size = [max(round(side * scale), 1) for side in frame.shape[1::-1]]
         small = cv2.resize(frame, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
         # YuNet misses a face that fills the picture, unless it has some room around it.
-        small = cv2.copyMakeBorder(cv2.cvtColor(small, cv2.COLOR_RGB2BGR), *[_BORDER] * 4, cv2.BORDER_CONSTANT)
+        small = cv2.copyMakeBorder(
+            cv2.cvtColor(small, cv2.COLOR_RGB2BGR), _BORDER, _BORDER, _BORDER, _BORDER, cv2.BORDER_CONSTANT
+        )
         self._detector.setInputSize(small.shape[1::-1])
         boxes = self._detector.detect(small)[1]
         grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
         faces = []
         for box in [] if boxes is None else boxes:
-            side = float(np.sqrt(box[2] * box[3]) / scale * _CROP_SCALE)
-            centre = (box[:2] + box[2:4] / 2 - _BORDER) / scale
-            centre = centre.clip(0, np.array(frame.shape[1::-1]) - 1)
-            crop = cv2.getRectSubPix(grey, [max(round(side), 1)] * 2, centre.tolist())
-            faces.append(Face(centre, side, cv2.resize(crop, [_CROP_SIDE] * 2, interpolation=cv2.INTER_AREA)))
+            size, centre = float(np.sqrt(box[2] * box[3]) / scale), (box[:2] + box[2:4] / 2 - _BORDER) / scale
+            side = int(np.clip(round(size * _CROP_SCALE), 1, min(grey.shape)))
+            left, top = (centre - side / 2).round().clip(0, np.array(grey.shape[::-1]) - side).astype(int)
+            crop = grey[top : top + side, left : left + side]
+            faces.append(Face(centre, size, cv2.resize(crop, [min(side, _CROP_SIDE)] * 2, interpolation=cv2.INTER_AREA)))
         return faces
 
     def read(self, clip: Clip) -> Iterator[np.ndarray]:

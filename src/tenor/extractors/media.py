@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, BinaryIO
+from io import BufferedReader
+from typing import Any
 
 import av
 import numpy as np
@@ -46,7 +47,7 @@ class Clip:
 
 
 @contextmanager
-def _open(path: str) -> Iterator[BinaryIO]:
+def _open(path: str) -> Iterator[BufferedReader]:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise UnreadableMedia(f"{path} is not a file.")
@@ -62,7 +63,7 @@ def _open(path: str) -> Iterator[BinaryIO]:
 @lru_cache(maxsize=4096)
 def _content_hash(path: str, *_unless_changed: int) -> str:
     with _open(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -154,7 +154,8 @@ class Extraction:
         extractor = media_extractor(fingerprint, self.device)
         waiting: list[tuple[str, np.ndarray]] = []
         encoded: dict[str, list[np.ndarray]] = {}
-        finished, failures = [], {}
+        finished: list[str] = []
+        failures = {}
 
         def flush() -> None:
             for (key, _), steps in zip(

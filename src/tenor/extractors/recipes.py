@@ -37,7 +37,7 @@ TRANSCRIBER = _pinned("transcript", _WHISPER)
 DEFAULT: Recipe = {
     "text": _pinned("text", _MPNET),
     "audio": _pinned("voice", _WHISPER, layers=4),
-    "vision": _pinned("face", _DINO, side=112, per_second=2),
+    "vision": _pinned("face", _DINO, side=112, layers=10, per_second=2),
     "image": _pinned("picture", _SIGLIP, side=224),
 }
 

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ class _Attempt:
     @property
     def loops(self) -> bool:
         encoded, words = self.text.encode(), self.text.casefold().split()
-        said_twice = len(words) >= 4 and len(set(zip(words, words[1:], strict=False))) <= 0.6 * len(words)
+        said_twice = len(words) >= 4 and len(set(pairwise(words))) <= 0.6 * len(words)
         return not self.ended or said_twice or len(encoded) > 2.4 * len(zlib.compress(encoded))
 
 

@@ -1,4 +1,4 @@
-"""SMIL (Ma et al. 2021): priors stand in for a missing modality, learned noise regularises, and both are meta-learned."""
+"""SMIL (Ma et al. 2021): priors stand in for a missing modality, learned noise regularises; both meta-learn."""
 
 import warnings
 

@@ -40,7 +40,7 @@ class Layout:
         return F.pad(steps, (0, 0, 0, 1)).index_select(0, self.sources)
 
     def unpack(self, tokens: Tensor) -> Tensor:
-        """Packed tokens to (samples, longest, width), left-aligned in the batch's order. Padding repeats the last step."""
+        """Packed tokens to (samples, longest, width), left-aligned in the batch's order. Padding is not zeroed."""
         steps = torch.arange(max(slots for _, slots in self.shapes), device=tokens.device)
         index = torch.minimum(self.first[:, None] + steps, self.last[:, None])[self.restore]
         return tokens.index_select(0, index.flatten()).unflatten(0, index.shape)

@@ -54,14 +54,14 @@ def _entry(videos: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_labels(path: Path) -> Store:
-    """A sample per labelled interval, numbered from 1 in time order within its video."""
+    """A sample per labelled interval, numbered from 1 in the file's order, as MMSA does; it need not be time's."""
     rows = []
     with _videos(path) as videos:
         for name in videos:
             values, intervals = _entry(videos, name)
             video, aligned = name.partition("[")[0], "[" in name
-            for number, row in enumerate(np.argsort(intervals[:, 0], kind="stable"), 1):
-                id_ = name if aligned else f"{video}{MMSA_JOIN}{number}"
+            for row in range(len(intervals)):
+                id_ = name if aligned else f"{video}{MMSA_JOIN}{row + 1}"
                 rows.append((id_, video, *map(float, intervals[row]), round(float(values[row, 0]), 6)))
     return Store(pl.DataFrame(rows, ["id", "group", "start", "end", "label"], orient="row"), {}, {})
 

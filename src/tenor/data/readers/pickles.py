@@ -109,7 +109,7 @@ def _unpadded(split: Split, modality: str) -> Iterator[np.ndarray | None]:
         yield from [None] * size
         return
     padded = split[modality]
-    filled = [np.atleast_2d(np.asarray(steps, np.float64)).any(1) for steps in padded]
+    filled: list[Any] = [np.atleast_2d(np.asarray(steps, np.float64)).any(1) for steps in padded]
     masks = [np.asarray(tokens)[1] > 0 for tokens in split.get("text_bert", [])]
     aligned = len(masks) == size and all(len(mask) == len(steps) for mask, steps in zip(masks, filled, strict=True))
     lengths = split.get(f"{modality}_lengths")

@@ -150,7 +150,7 @@ def _delimited(path: Path, columns: Columns) -> Table:
         header = re.sub(r"[^,;\t|]+", "x", top[start].strip("\r\n")) if top else ""
         marks = [mark for mark in _DELIMITERS if mark in header]
         delimiter = max(marks, key=header.count, default="\t" if path.suffix.lower() == ".tsv" else ",")
-        reader = csv.reader(chain(top[start:], file), delimiter=delimiter, strict=True, skipinitialspace=True)
+        reader = csv.reader(chain(top[start:], file), delimiter=delimiter, strict=True, skipinitialspace=bool(marks))
 
         def rows() -> Iterator[Row]:
             line = start + 1
