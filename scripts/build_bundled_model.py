@@ -16,13 +16,14 @@ from corpora import MANIFESTS, load_corpus, load_faces
 
 import tenor
 from tenor import fitting
+from tenor.calibration import neutral_band
 from tenor.data.labels import COMMON_RANGE
 from tenor.data.splits import shuffled_positions
 from tenor.data.store import Store, concatenate
 from tenor.files import BUNDLED_MODEL
 from tenor.reports.text import metric_text
 from tenor.scorer import Scorer
-from tenor.source_profile import correlation
+from tenor.source_profile import correlation, pooled_matrix
 from tenor.training import Run
 
 # Where a corpus only says "positive", that is taken as clearly but not extremely so.
@@ -115,12 +116,18 @@ def build(data: Path, corpora: dict[str, Store]) -> Scorer:
         trust[modality] = float(np.clip(away / home, 0.05, 1))
         print(f"| {modality} | {home:.2f} | {away:.2f} | {trust[modality]:.2f} |")
     scorer.network.fusion.trust.copy_(torch.tensor([trust[name] for name in scorer.scalings]))
-    profiles = {
-        name: replace(profile, reliability=profile.reliability * trust[name] / max(trust.values()))
-        for name, profile in scorer.profiles.items()
-    }
+    profiles = {}
+    for name, profile in scorer.profiles.items():
+        sequences = [part.split("train").features[name] for part in parts.values() if name in part.features]
+        means = np.vstack([profile.corpora, *(pooled_matrix(steps, profile.scaling).mean(0) for steps in sequences)])
+        profiles[name] = replace(
+            profile, corpora=means, reliability=profile.reliability * (trust[name] / max(trust.values())) ** 0.5
+        )
     valid = concatenate([*(part.split("valid") for part in parts.values()), whole_posts])
-    return replace(fitting.calibrate(scorer, valid), profiles=profiles)
+    # Users mean by neutral what rounds to zero, and not only a mean rating of exactly zero.
+    band = neutral_band(scorer.score(valid).score, valid.labels.round(), valid.samples["weight"].to_numpy())
+    calibration = replace(fitting.calibrate(scorer, valid).calibration, neutral=band)
+    return replace(scorer, calibration=calibration, profiles=profiles)
 
 
 def print_results(scorer: Scorer, corpora: dict[str, Store], split: str) -> None:

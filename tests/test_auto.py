@@ -80,6 +80,24 @@ def test_smoothing_reorders_scores_and_keeps_their_distribution():
     )
 
 
+def test_scores_beyond_those_seen_in_adaptation_are_not_flattened():
+    def moved(labels):
+        return changed(
+            data(labels=labels, noise=1).only(["text"]), "text", lambda x: x + np.resize([1.0, 1, -1, -1], 40)
+        )
+
+    adapted, report = tenor.adapt(source("text"), moved(np.resize([-1.0, 0, 1], 300)))
+    assert report.changes[0].startswith("Smoothed")
+    assert adapted.predict(moved(np.full(20, 3.0)))["score"].mean() > report.after.max() + 0.3
+
+
+def test_a_displaced_lone_modality_is_repaired():
+    target = changed(data().only(["text"]), "text", lambda steps: 4 * steps + 9)
+    adapted, report = tenor.adapt(source("text"), target)
+    assert [change.split()[0] for change in report.changes] == ["Standardised"]
+    assert error(adapted, target) < 0.7 * error(source("text"), target)
+
+
 def test_few_samples_keep_the_source():
     assert "30 samples are too few" in tenor.adapt(source(), changed(data(30), "text", lambda x: x + 9))[1].kept_source
 
@@ -92,7 +110,10 @@ def test_it_repairs_every_methods_models(method, task):
     )
     clean = make_store(200, seed=1, absent=0.1)
     target = changed(clean, "text", lambda steps: steps + 8 * np.random.default_rng(12).choice([-1, 1], 12))
-    before, after = ((m.predict(target)["score"] - model.predict(clean)["score"]).abs().mean() for m in (model, tenor.adapt(model, target)[0]))
+    before, after = (
+        (m.predict(target)["score"] - model.predict(clean)["score"]).abs().mean()
+        for m in (model, tenor.adapt(model, target)[0])
+    )
     assert after < 0.4 * before
 
 

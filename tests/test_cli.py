@@ -89,6 +89,7 @@ def test_stars_need_a_range_and_scores_come_back_on_it(cli, tmp_path, tiny_encod
         ("predict store --model model --without sound", "--without names 'sound'"),
         ("predict store --model model --device abacus", "device 'abacus' isn't available"),
         ("predict store", "Pass the raw input, or ignore them with --without text"),
+        ("predict --text good --model model", "This model can't read raw input"),
         ("train store --out new --method svm", "no method 'svm'"),
         ("train store --out new --set depth=2", "experts has no setting 'depth'"),
         ("train store --out new --epochs 0", "epochs=0 won't do"),
@@ -116,6 +117,14 @@ def test_a_mistake_gives_one_message_and_status_2(cli, tmp_path, arguments, mess
     assert message in notices
     assert len(notices.splitlines()) == 1
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_force_never_replaces_what_an_input_refers_to(cli, tmp_path):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/label.csv").write_text("text,video\nfine,a.mp4\n")
+    (tmp_path / "set/a.mp4").write_text("precious")
+    for output in ("set/label.csv", "set/a.mp4"):
+        assert "is an input of this command" in cli("extract", "set", "--out", output, "--force")[2]
 
 
 def test_users_text_stays_text(cli, tmp_path):

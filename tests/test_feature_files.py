@@ -31,13 +31,18 @@ def test_a_table_is_joined_by_id_and_mismatches_are_counted_and_named(tmp_path, 
     [
         ("id,x\n1,2\n", r"No id of .*f\.csv \(1\)"),
         ("x,y\n1,2\n", "needs an `id` column"),
-        ("id,x\nb,two\n", "row 2: 'two'"),
+        ("id,x\nb,two\nc,2\n", "row 2: 'two'"),
     ],
 )
 def test_bad_feature_tables(tmp_path, content, message):
     (tmp_path / "f.csv").write_text(content)
     with pytest.raises(TenorError, match=message):
         read_input(MANIFEST, {"vision": tmp_path / "f.csv"})
+
+
+def test_remarks_and_row_numbers_are_not_features(tmp_path):
+    (tmp_path / "f.csv").write_text(",id,x,Remarks\n0,b,7,checked\n1,c,8,\n")
+    assert steps_of(read_input(MANIFEST, {"vision": tmp_path / "f.csv"}), "vision") == [[], [[7]], [[8]]]
 
 
 def test_columns_are_matched_by_name_and_other_columns_are_refused(tmp_path):
@@ -73,6 +78,15 @@ def test_an_array_file_of_objects_is_refused(tmp_path):
     np.save(tmp_path / "b.npy", np.array([{}], object))
     with pytest.raises(TenorError, match=r"b\.npy is not a plain NumPy array"):
         read_input(MANIFEST, {"audio": tmp_path})
+
+
+@pytest.mark.parametrize("name", ["b.npy", "all.npz"])
+def test_damaged_array_files_get_a_message(tmp_path, name):
+    np.save(tmp_path / "b.npy", np.ones(2))
+    np.savez(tmp_path / "all.npz", b=np.ones(2))
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(b"}", b"("))
+    with pytest.raises(TenorError, match=name):
+        read_input(MANIFEST, {"audio": tmp_path / name})
 
 
 @pytest.mark.parametrize(

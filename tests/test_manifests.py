@@ -5,6 +5,7 @@ import json
 from contextlib import suppress
 
 import openpyxl
+import pandas as pd
 import polars as pl
 import pytest
 from hypothesis import given
@@ -67,6 +68,7 @@ SAVED = {
     "backslashes": table(with_cells(4, lambda cell: cell.replace("/", "\\"))),
     "dev": table(with_cells(3, lambda cell: cell.replace("valid", "dev").upper())),
     "val": table(with_cells(3, lambda cell: cell.replace("valid", " val "))),
+    "full-width": table(with_cells(2, lambda cell: cell.replace("2", "２"))).replace("train", "ｔｒａｉｎ."),
     "all quoted": table(quoting=csv.QUOTE_ALL),
 }
 
@@ -104,7 +106,12 @@ def test_json_lines_parquet_and_frames(tmp_path, monkeypatch):
     pl.DataFrame(records).write_parquet(tmp_path / "m.parquet")
     assert_clean(read_input(tmp_path / "m.parquet"), tmp_path)
     monkeypatch.chdir(tmp_path)
-    for frame in (records, pl.DataFrame(records), pl.DataFrame(records).to_dict(as_series=False)):
+    for frame in (
+        records,
+        pd.DataFrame(records),
+        pl.DataFrame(records),
+        pl.DataFrame(records).to_dict(as_series=False),
+    ):
         assert_clean(read_input(frame), tmp_path)
 
 
@@ -115,6 +122,11 @@ def test_label_words_in_any_case(tmp_path):
 
 def test_one_column_keeps_its_commas(tmp_path):
     assert read(tmp_path, 'text\nGood, very good\n"Bad, sadly"\n').texts == ["Good, very good", "Bad, sadly"]
+
+
+@pytest.mark.parametrize("typed", ["1,200.5", "1.200,5", "1 200,5", "1\xa0200.5", "20:00.5"])
+def test_thousands_that_cannot_be_decimals(tmp_path, typed):
+    assert read(tmp_path, f"video;end\na.mp4;{typed}\n").samples["end"].to_list() == [1200.5]
 
 
 def test_times_as_seconds_or_clock(tmp_path):

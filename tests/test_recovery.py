@@ -10,10 +10,12 @@ import time
 import numpy as np
 import polars as pl
 import pytest
+from PIL import Image
 from synthetic import make_store, small_model
 
 import tenor
 from tenor.data.store import Store
+from tenor.files import atomic_write, write_text
 
 SMALL = ["--set", "layers=1", "--set", "width=8", "--set", "epochs=40"]
 
@@ -164,3 +166,29 @@ def test_a_write_that_fails_midway_leaves_what_existed(tmp_path, fresh_cache, co
     assert (process.returncode, "Could not write" in notices, "Traceback" in notices) == (2, True, False), notices
     assert (tmp_path / "out").read_text() == "precious"
     assert list(tmp_path.rglob("*.partial")) == []
+
+
+def test_a_killed_writers_draft_is_cleared_and_a_live_ones_is_not(tmp_path):
+    (tmp_path / ".out.dead.partial").mkdir()
+    (tmp_path / ".out.dead.partial/draft").write_text("half")
+    with atomic_write(tmp_path / "out") as draft:
+        draft.write_text("slow")
+        write_text(tmp_path / "out", "quick")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "slow"}
+
+
+def test_input_past_the_limits_is_refused_under_a_cap_on_memory_and_time(tmp_path):
+    Image.new("1", (13_000, 13_000)).save(tmp_path / "huge.png")
+    (tmp_path / "m.csv").write_text(f"text,image\n{'word ' * 2_000_000},\n,huge.png\n")
+    (tmp_path / "text").mkdir()
+    np.save(tmp_path / "text/1.npy", np.ones((150_000, 12), np.float32))
+    small_model("late-fusion").save(tmp_path / "model")
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+
+    for arguments in (["m.csv", "--out", "out.csv"], ["text", "--model", "model"]):
+        process = start("predict", *arguments, cwd=tmp_path, preexec_fn=cap, env=os.environ | {"OMP_NUM_THREADS": "2"})
+        assert ("the limit" in process.communicate()[1], process.returncode) == (True, 2)
+    assert "over 120,000,000 pixels" in pl.read_csv(tmp_path / "out.csv")["error"][1]

@@ -19,7 +19,7 @@ from tenor.extractors.text import TextEncoder, encode_texts, normalise
         ("AND I THINK IT'S BAD. I'M SURE", "And I think it's bad. I'm sure"),
         ("NASA is so very  GREAT\n", "NASA is so very GREAT"),
         ("我们去KTV", "我们去KTV"),
-        ("cafe\u0301", "café"),
+        ("cafe\u0301’s", "café's"),
         (" \t", ""),
     ],
 )

@@ -1,9 +1,11 @@
 """Where Tenor keeps files, and how it writes them without losing any."""
 
+import glob
 import os
 import shutil
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -39,29 +41,36 @@ def check_output(path: PathLike, force: bool, inputs: Iterable[object] = ()) -> 
         raise TenorError(f"{target} exists already. Pass --force to replace it.")
 
 
+def _clear_abandoned_drafts(target: Path) -> None:
+    """A writer holds its folder's lock from before it makes a draft, so a free lock means that it was killed."""
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.*.partial/draft*"):
+        with suppress(OSError), FileLock(draft.with_name("lock"), timeout=0):
+            shutil.rmtree(draft.parent, ignore_errors=True)
+
+
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a draft file that replaces `path` only once it is whole and on disk."""
     target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # A fixed name lets a rerun clear whatever a killed writer left behind.
-    drafts = target.with_name(f".{target.name}.partial")
-    with FileLock(drafts / "lock"):
-        try:
-            draft = drafts / f"draft{target.suffix}"
-            draft.unlink(missing_ok=True)
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial") / f"draft{target.suffix}"
+    try:
+        if target.exists() and not target.is_file():
+            raise OSError("it is not a regular file")
+        draft.parent.mkdir(parents=True)
+        _clear_abandoned_drafts(target)
+        with FileLock(draft.with_name("lock")):
             draft.touch()
             # Some writers swap in a private file of their own, whatever the user's umask says.
             permissions = (target if target.exists() else draft).stat().st_mode
             yield draft
-            draft.chmod(permissions)
             with draft.open("rb+") as written:
                 os.fsync(written.fileno())
+            draft.chmod(permissions)
             os.replace(draft, target)
-        except OSError as error:
-            raise TenorError(f"Could not write {path}: {error.strerror or error}.") from error
-        finally:
-            shutil.rmtree(drafts, ignore_errors=True)
+    except OSError as error:
+        raise TenorError(f"Could not write {path}: {error.strerror or error}.") from error
+    finally:
+        shutil.rmtree(draft.parent, ignore_errors=True)
 
 
 def write_text(path: PathLike, text: str) -> None:

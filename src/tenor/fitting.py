@@ -78,7 +78,7 @@ def _profile(scorer: Scorer, name: str, train: Store, valid: Store) -> Profile:
         reliability = correlation(alone, valid.common_labels())
         if paired.sum() >= LEAST_SAMPLES:
             agreement = correlation(alone[paired], scorer.score(valid.select(paired).without(name)).score)
-    return Profile(scaling, slope, coherence(features, slope), reliability, agreement)
+    return Profile(scaling, slope, np.zeros_like(slope)[None], coherence(features, slope), reliability, agreement)
 
 
 def calibrate(scorer: Scorer, valid: Store) -> Scorer:

@@ -45,7 +45,9 @@ def save(scorer: Scorer, path: PathLike) -> None:
     for name, scaling in scorer.scalings.items():
         arrays[f"scaling/{name}"] = np.stack([scaling.mean, scaling.std])
     for name, profile in scorer.profiles.items():
-        arrays[f"profile/{name}"] = np.stack([profile.scaling.mean, profile.scaling.std, profile.slope])
+        arrays[f"profile/{name}"] = np.vstack(
+            [profile.scaling.mean, profile.scaling.std, profile.slope, profile.corpora]
+        )
     if scorer.correction:
         arrays |= {f"correction/{name}": array for name, array in scorer.correction.to_file()[1].items()}
     container.write(path, "model", describe(scorer), arrays)
@@ -65,8 +67,10 @@ def load(path: PathLike, device: torch.device) -> Scorer:
         )
         scalings = section(arrays, "scaling")
         profiles = {
-            name: Profile(Scaling(mean, std), slope, **header["profiles"][name])
-            for name, (mean, std, slope) in section(arrays, "profile").items()
+            name: Profile(
+                Scaling(mean, std), slope, np.stack(corpora or [np.zeros_like(slope)]), **header["profiles"][name]
+            )
+            for name, (mean, std, slope, *corpora) in section(arrays, "profile").items()
         }
         correction = header["correction"] and Correction.from_file(header["correction"], section(arrays, "correction"))
         return Scorer(

@@ -57,6 +57,11 @@ class Input:
         if "split" not in store.samples.columns:
             log.info("There is no split column, so 70% of the groups train, 15% validate and 15% are kept as 'test'.")
             store = replace(store, samples=store.samples.with_columns(split=pl.Series(draw_splits(store.groups))))
+        splits = store.labelled().column("split").fill_null("(empty)")
+        if len(strays := splits.filter(~splits.is_in(["train", "valid", "test"]))):
+            log.warning(
+                "%d labelled rows are in no known split, and go unused: %s.", len(strays), some_of(strays.unique())
+            )
         return replace(self, store=store.select(store.in_split("train") | store.in_split("valid")).labelled())
 
     def for_evaluation(self, scorer: Scorer, split: str | None) -> "Input":
@@ -110,6 +115,9 @@ class Input:
             if modality in store.features:
                 store = self._matched(store, modality, fingerprint, scorer.widths[modality])
         todo = {m: recipe[m] for m in wanted if m not in store.features and not self.extracted}
+        if todo and not store.features and not any(can_extract(todo[m]) for m in todo if m in scorer.fingerprints):
+            made_by = some_of(scorer.fingerprints.values())
+            raise TenorError(f"This model can't read raw input. It needs --feature with features from {made_by}.")
         for modality in (m for m in todo if not can_extract(todo[m])):
             log.warning("No %s: the model takes it ready-made, with --feature %s=FILE.", modality, modality)
         store = extraction.run(store, {m: fingerprint for m, fingerprint in todo.items() if can_extract(fingerprint)})

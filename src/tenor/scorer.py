@@ -22,6 +22,9 @@ from tenor.methods.base import Method
 from tenor.nn.losses import score_of
 from tenor.source_profile import Profile
 
+# Attention's time grows with the square of a sequence's length.
+MAX_ATTENDED_STEPS = 10_000
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -69,6 +72,12 @@ class Scorer:
     def feed(self, store: Store) -> Feed:
         correction = self.correction or Correction()
         store = store.only(self.scalings).without(*correction.muted)
+        for name, sequences in store.features.items():
+            if not self.network.pooled and (longest := sequences.lengths.max(initial=0)) > MAX_ATTENDED_STEPS:
+                raise TenorError(
+                    f"The {name} of {store.ids[sequences.lengths.argmax()]} has {longest:,} steps; the limit for "
+                    f"{self.method} is {MAX_ATTENDED_STEPS:,}. Cut it with start and end, or use experts."
+                )
         return Feed(store.pooled() if self.network.pooled else store, self.scalings | correction.repairs, self.device)
 
     def outputs(self, store: Store) -> dict[str, np.ndarray]:
@@ -118,6 +127,8 @@ class Scorer:
         label_range, store = store.known_range(), store.labelled()
         if not len(store):
             raise TenorError("None of these samples has a label.")
+        if not store.only(self.fingerprints).features:
+            raise TenorError(f"The input has none of the model's modalities: {', '.join(self.fingerprints)}.")
         scores = self.score(store)
         truth = Truth(store.labels, label_range, store.labels_are_classes)
         return assess(truth, store.groups, scores.score, scores.classes, scores.bounds, store.column(ERROR).count())

@@ -43,6 +43,9 @@ class Profile:
 
     scaling: Scaling
     slope: np.ndarray  # (width,) how the standardised features move per unit of label
+    # Standardised means, (1 or more, width): zero for the whole source, then one per corpus if it mixes several.
+    # Data like any of them is not new, however far it lies from their common mean.
+    corpora: np.ndarray
     coherence: float  # along `slope`
     reliability: float  # the correlation of the model's score from this modality alone with validation labels
     agreement: float | None  # of that score with the score from all the other modalities, if they came together
@@ -65,10 +68,11 @@ def measure_shift(profile: Profile, sequences: Sequences) -> Shift:
     if not varies.any():
         return Shift(0.0, 0.0, 1.0, 1.0, own)
     moved = ((own.mean.astype(np.float64) - profile.scaling.mean) / profile.scaling.std)[varies]
-    slope = profile.slope[varies]
+    moves, slope = moved - profile.corpora[:, varies], profile.slope[varies]
     # Labels can move only so far, however well a huge shift lines up with them.
-    label = float(np.clip(moved @ slope / max(slope @ slope, 1e-9), -2, 2))
+    labels = np.clip(moves @ slope / max(slope @ slope, 1e-9), -2, 2)
+    rests = np.square(moves - labels[:, None] * slope).mean(1)
     ratios = np.where(np.isfinite(own.std), own.std, 0)[varies] / profile.scaling.std[varies]
-    rest = np.square(moved - label * slope).mean() - np.square(ratios).mean() / len(pooled)
+    label, rest = float(labels[0]), rests.min() - np.square(ratios).mean() / len(pooled)
     relative = coherence(pooled_matrix(pooled, own), profile.slope) / max(profile.coherence, 1e-9)
     return Shift(label, float(np.sqrt(max(rest, 0))), float(np.median(ratios)), relative, own)

@@ -4,6 +4,7 @@
    that a change of labels explains.
 2. Smooth. The most reliable modality, the lead, is regressed on its own target features under a heavy
    penalty. That drops directions in which the target hardly varies, where the source's weights are noise.
+   A displaced lead is left out of this: there the old scores are too poor a teacher.
 3. Re-teach. The lead's score is regressed on each other modality, and the fit is added back.
 
 Smoothing only reorders scores, and re-teaching adds terms of mean zero, so a target that really is more
@@ -24,7 +25,7 @@ from tenor.data.store import Store
 from tenor.nn.ridge import FOLDS, Ridge, products
 from tenor.scorer import Scorer
 from tenor.settings import Count, Positive, Settings, Share, Weight
-from tenor.source_profile import Profile, Shift, correlation, measure_shift, pooled_matrix
+from tenor.source_profile import Profile, Shift, correlation, measure_shift, pooled_matrix, some_present
 from tenor.training import Run
 
 # Shifts, in standard deviations. Below the first, data is of the source's domain; past the second it is clearly
@@ -33,7 +34,6 @@ _SAME_DOMAIN, _OTHER_DOMAIN, _DISPLACED = 0.15, 0.25, 0.75
 # How much of the lead's correlation with the truth is taken to survive in another domain.
 _SURVIVING_RELIABILITY = 0.75
 _LEAST_RELIABILITY = 0.15
-_LIKELY_LABEL_SHIFT = 0.5
 # Features are structured if this much variance gathers along the label's direction, and noise if they keep only
 # that share of it.
 _STRUCTURED, _NOISE = 4.0, 0.15
@@ -87,6 +87,7 @@ class _Adaptation:
     seed: int
     correction: Correction = field(default_factory=Correction)
     changes: list[str] = field(default_factory=list)
+    displaced: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.pooled = self.target.pooled()
@@ -114,20 +115,27 @@ class _Adaptation:
         profiles, same_domain, muted = self.source.profiles, self.is_same_domain(), self.noisy_modalities()
         self.changes += [f"Stopped using {m}: its features have lost their structure, as noise would." for m in muted]
         self.shifts = {name: shift for name, shift in self.shifts.items() if name not in muted}
-        label, repairs = label_shift(profiles, self.shifts, len(self.target)), {}
-        for name, shift in self.shifts.items():
-            if self.settings.repair and _is_displaced(shift, same_domain):
-                repairs[name] = repaired_scaling(self.source.scalings[name], profiles[name], shift, label)
+        label = label_shift(profiles, self.shifts, len(self.target))
+        self.displaced = [name for name, shift in self.shifts.items() if _is_displaced(shift, same_domain)]
+        repairs = {}
+        for name in self.displaced if self.settings.repair else []:
+            scaling = repaired_scaling(self.source.scalings[name], profiles[name], self.shifts[name], label)
+            if same_domain or self._moves_scores(name, scaling):
+                repairs[name] = scaling
                 self.changes.append(f"Standardised {name} anew: it was rescaled or offset.")
-        everything = list(self.target.features)
-        before = self.polarity(everything).mean() if repairs else 0.0
         self.correction = Correction(repairs, tuple(muted))
         if same_domain:
             self.shifts |= {name: replace(self.shifts[name], rest=0.0) for name in repairs}
-        elif repairs:
-            # Nothing confirms how far the labels moved, so as much of the scores' move as labels could explain stays.
-            kept = np.clip(before - self.polarity(everything).mean(), -_LIKELY_LABEL_SHIFT, _LIKELY_LABEL_SHIFT)
-            self.correction = replace(self.correction, offset=float(kept))
+
+    def _moves_scores(self, name: str, scaling: Scaling) -> bool:
+        """In a new domain a repair is a guess. It is worth its risk only if the scores are clearly off without it."""
+        store = self.target.select(some_present(self.target.features[name])).only([name])
+        before, after = (
+            polarity_of(replace(self.source, correction=Correction(repairs)).outputs(store)["prediction"])
+            for repairs in ({}, {name: scaling})
+        )
+        spread = max(after.std(), 1e-6)
+        return bool(abs(before.mean() - after.mean()) > 0.25 * spread or not 2 / 3 < before.std() / spread < 1.5)
 
     def choose_lead(self) -> str | None:
         profiles = self.source.profiles
@@ -148,6 +156,9 @@ class _Adaptation:
         weights *= share / (1 - share) * scores.std() / max((features @ weights).std(), 1e-9)
         levels = np.linspace(0, 1, _KNOTS)
         knots = np.stack([np.quantile(scores + features @ weights, levels), np.quantile(scores, levels)])
+        # Later samples may be more extreme than any seen here, so the map goes on in a straight line.
+        beyond = 100 * np.ptp(knots, axis=1, keepdims=True)
+        knots = np.hstack([knots[:, :1] - beyond, knots, knots[:, -1:] + beyond])
         self.correction = replace(self.correction, smoothing=Readout(scaling, weights.astype(np.float32)), knots=knots)
         self.changes.append(f"Smoothed the {lead} score along the directions in which the new data varies.")
 
@@ -204,6 +215,13 @@ class _Adaptation:
         weight = min(weight, 0.6 / evidence * (1 - evidence))
         return Readout(scaling, (weight * fit.weights[:-1, 0]).float().numpy())
 
+    def why_unchanged(self) -> str:
+        if not self.shifts:
+            return f"None of the model's modalities is present in {self.settings.least_samples} samples."
+        if not any(map(_strangeness, self.shifts.values())):
+            return "This data looks like the model's training data, so there is nothing to gain."
+        return "The features have shifted, but nothing in them shows how to do better. A few labels would."
+
     def run(self) -> None:
         self.repair()
         lead = self.choose_lead()
@@ -213,7 +231,8 @@ class _Adaptation:
         self.correction = replace(
             self.correction, lead=lead, lead_mean=float(own[self.pooled.features[lead].present].mean())
         )
-        self.smooth(lead, own)
+        if lead not in self.displaced:
+            self.smooth(lead, own)
         self.weigh_others(lead, own)
         self.reteach(lead, self.correction.lead_score(self.pooled, own))
 
@@ -227,13 +246,7 @@ def adapt(scorer: Scorer, target: Store, settings: AutoSettings, run: Run) -> Ad
         return Adapted(scorer, [], f"The {noisy[0]} features look like noise, and nothing else here can be relied on.")
     adaptation.run()
     if not adaptation.changes:
-        unreliable = adaptation.correction.lead is None
-        reason = (
-            "No modality is reliable enough to teach the others."
-            if unreliable
-            else "This data looks like the model's training data, so there is nothing to gain."
-        )
-        return Adapted(adaptation.source, [], reason)
+        return Adapted(adaptation.source, [], adaptation.why_unchanged())
     adapted = scorer.corrected(adaptation.correction, target)
     before, after = adaptation.polarity(list(target.features)), polarity_of(adapted.outputs(target)["prediction"])
     if failure := collapse(before, after):

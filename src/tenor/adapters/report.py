@@ -11,7 +11,7 @@ from tenor.data.store import Store
 from tenor.scorer import Scorer
 from tenor.source_profile import measure_shift
 
-_SAMPLES_FOR_TRUST = 1000
+_SAMPLES_FOR_TRUST = 300
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The `tenor` command: parse, call, print."""
 
+import io
 import logging
 import os
 import sys
@@ -19,6 +20,8 @@ def main() -> None:
 
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="tenor")
     except BrokenPipeError:

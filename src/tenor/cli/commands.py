@@ -36,8 +36,11 @@ def _check_outputs(outputs: list[Path | None], force: bool, reading: "Reading", 
     named = [output for output in outputs if output is not None]
     if len({output.resolve() for output in named}) < len(named):
         raise TenorError(f"Two outputs have the same name, {named[0]}.")
-    for output in named:
-        check_output(output, force, [*inputs, *(reading["feature"] or {}).values(), BUNDLED_MODEL])
+    sources = [path for path in (*inputs, *(reading["feature"] or {}).values(), BUNDLED_MODEL) if path is not None]
+    for output in (output for output in named if output.exists()):
+        from tenor.data.readers.inputs import may_be_read
+
+        check_output(output, force, [*sources, *([output] if may_be_read(output, sources) else [])])
 
 
 def _exit_if_unreadable(unreadable: int, rows: int | None = None) -> None:

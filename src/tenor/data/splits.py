@@ -1,12 +1,14 @@
 """Names of splits, and how they are drawn when the data has none."""
 
+import unicodedata
+
 import numpy as np
 
 _SPELLINGS = {"dev": "valid", "val": "valid", "validation": "valid", "training": "train", "testing": "test"}
 
 
 def split_name(typed: str) -> str:
-    name = typed.strip().casefold()
+    name = unicodedata.normalize("NFKC", typed).strip(" \t.").casefold()
     return _SPELLINGS.get(name, name)
 
 

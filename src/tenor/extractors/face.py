@@ -99,7 +99,9 @@ class FaceExtractor(PictureExtractor):
             side = int(np.clip(round(size * _CROP_SCALE), 1, min(grey.shape)))
             left, top = (centre - side / 2).round().clip(0, np.array(grey.shape[::-1]) - side).astype(int)
             crop = grey[top : top + side, left : left + side]
-            faces.append(Face(centre, size, cv2.resize(crop, [min(side, _CROP_SIDE)] * 2, interpolation=cv2.INTER_AREA)))
+            faces.append(
+                Face(centre, size, cv2.resize(crop, [min(side, _CROP_SIDE)] * 2, interpolation=cv2.INTER_AREA))
+            )
         return faces
 
     def read(self, clip: Clip) -> Iterator[np.ndarray]:

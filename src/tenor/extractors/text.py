@@ -27,7 +27,7 @@ _TEXTS_PER_SORT = 4096
 
 def normalise(text: str) -> str:
     """One spelling for texts that read the same. Cased encoders barely know words in capitals."""
-    text = " ".join(unicodedata.normalize("NFC", text).split())
+    text = " ".join(unicodedata.normalize("NFC", text).replace("’", "'").split())
     letters = sum(map(str.isalpha, text))
     if sum(map(str.isupper, text)) > 0.8 * letters:
         text = re.sub(r"(^\W*|[.!?] )\w|\bi\b", lambda start: start[0].upper(), text.lower())

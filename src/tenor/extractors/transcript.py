@@ -38,7 +38,7 @@ class _Attempt:
 class Transcriber(MediaExtractor):
     """Its "steps" are the transcript's UTF-8 bytes, so that it shares the extractors' cache and driver."""
 
-    batch_size = 8
+    batch_size = 4
 
     @cached_property
     def _whisper(self) -> Whisper:

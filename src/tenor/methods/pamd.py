@@ -45,8 +45,8 @@ class PamdSettings(MultSettings):
         "attention", "features", "final",
     )  # fmt: skip
     temperature: Positive = 2.0
-    distillation: Weight = 1.0  # γ1; zero is "w/o t"
-    prototypes: Weight = 0.1  # γ2; zero is "w/o p"
+    distillation: Weight = 0.1  # γ1; zero is "w/o t"
+    prototypes: Weight = 1.0  # γ2; zero is "w/o p"
     support: Count = 4  # K, per class
     prototype_share: Share = 0.3  # their say in the prediction
 

@@ -2,9 +2,11 @@
 
 import os
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,18 @@ from tenor.progress import log
 # These never count as features: a label among them would leak into the model.
 _COLUMNS = Columns(
     (*FIELDS, *openface.BOOKKEEPING, "video_id", "clip_id", "mode", "annotation", "label_t", "label_a", "label_v"), {}
+)
+# What NumPy and zipfile raise on a damaged file.
+_BAD_ARRAY = (
+    ValueError,
+    TypeError,
+    OSError,
+    EOFError,
+    SyntaxError,
+    RuntimeError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
 )
 
 
@@ -91,14 +105,14 @@ def read_keyed(path: Path, modality: str) -> Keyed:
 def _load(path: Path) -> Any:
     try:
         return np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except _BAD_ARRAY as error:
         raise TenorError(f"{path} is not a plain NumPy array: {error}") from error
 
 
 def _from_arrays(ids: list[str], arrays: Any, origin: str) -> Keyed:
     try:
         sequences = Sequences.of((a if a is None else np.atleast_2d(np.asarray(a, np.float64)) for a in arrays), origin)
-    except (ValueError, TypeError, zipfile.BadZipFile) as error:
+    except _BAD_ARRAY as error:
         raise TenorError(f"{origin} must hold plain arrays of numbers: {error}") from error
     return Keyed(ids, sequences, Fingerprint("arrays", options={"width": sequences.width}))
 
@@ -144,9 +158,9 @@ def _from_table(table: Table) -> Keyed:
         raise TenorError(f"{table.origin} needs an `id` column; it has {some_of(table.frame.columns)}.")
     for row in ids.is_null().arg_true()[:1]:
         raise table.mistake(row, "the id is empty.")
-    columns = [name for name in table.frame.columns if name not in _COLUMNS.known]
-    if not columns:
-        raise TenorError(f"{table.origin} has ids but no feature columns.")
+    columns = table.numeric_columns(besides=_COLUMNS.known)
+    if not columns or not len(ids):
+        raise TenorError(f"{table.origin} has no features: it needs rows, and columns of numbers beside the id.")
     values = pl.DataFrame([table.numbers(name) for name in columns]).to_numpy(writable=True)
     if len(columns) > 1:
         values[~values.any(1)] = np.nan

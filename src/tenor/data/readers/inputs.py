@@ -38,6 +38,18 @@ def media_column(path: Path) -> str:
     return _MEDIA_COLUMN[path.suffix.lower()]
 
 
+def may_be_read(path: Path, sources: Sequence[Path]) -> bool:
+    """Whether reading these inputs could also open that file: as a manifest's media, or as part of a folder."""
+    if is_media(path) or path.suffix.lower() in (".npy", ".csd"):
+        return True
+    in_folder = any(source.resolve() in path.resolve().parents for source in sources)
+    return in_folder and path.is_file() and (_is_manifest_name(path) or openface.is_openface(path))
+
+
+def _is_manifest_name(path: Path) -> bool:
+    return path.stem.lower() in _MANIFEST_STEMS and path.suffix.lower() in TABLES
+
+
 def read_input(
     source: Any, features: Mapping[str, Any] | None = None, renames: Mapping[str, str] | None = None
 ) -> Store:
@@ -57,10 +69,10 @@ def read_input(
 
 def _read_path(path: Path, columns: Columns) -> Store:
     suffix = path.suffix.lower()
-    if is_media(path) and not path.is_dir():
+    if is_media(path) and not os.path.isdir(path):
         # A missing media file is an error on its own row, so that the others are still scored.
         return _media_store([path], [str(path)])
-    if not path.exists():
+    if not os.path.exists(path):
         raise TenorError(f"There is no file or folder {path}. To score a sentence, pass it with --text.")
     if path.is_dir():
         return _read_folder(path, columns)
@@ -89,7 +101,7 @@ def _read_folder(folder: Path, columns: Columns) -> Store:
     tops = {path.relative_to(folder).parts[0] for path in files if path.suffix.lower() == ".npy"}
     arrays = {name: folder / name for name in sorted(tops) if (folder / name).is_dir()}
     for path in files:
-        if path.parent == folder and path.stem.lower() in _MANIFEST_STEMS and path.suffix.lower() in TABLES:
+        if path.parent == folder and _is_manifest_name(path):
             return read_input(path, arrays, columns.renames)
     if media := [path for path in files if is_media(path)]:
         return _media_store(media, [path.relative_to(folder).as_posix() for path in media])

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from tenor.data.readers.tables import Table
+from tenor.errors import TenorError
 
 BOOKKEEPING = ("frame", "face_id", "timestamp", "confidence", "success")
 
@@ -22,9 +23,11 @@ def is_openface(path: Path) -> bool:
 
 def tracked_frames(table: Table) -> tuple[list[str], np.ndarray]:
     """The feature columns, and their values (frames, width) where the most-seen face was tracked."""
+    if "success" not in table.frame.columns:
+        raise TenorError(f"{table.origin} looks like OpenFace output, but has no column 'success'.")
     good = (table.numbers("success") > 0).fill_null(False)
     if "face_id" in table.frame.columns and good.any():
         faces = table.numbers("face_id")
         good &= (faces == faces.filter(good).mode().min()).fill_null(False)
-    columns = [name for name in table.frame.columns if name not in BOOKKEEPING]
+    columns = table.numeric_columns(besides=BOOKKEEPING)
     return columns, pl.DataFrame([table.numbers(name) for name in columns]).filter(good).to_numpy()

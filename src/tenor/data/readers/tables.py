@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from tenor.errors import TenorError, some_of
+from tenor.progress import log
 
 DELIMITED = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -22,7 +23,8 @@ TABLES = (*DELIMITED, *WORKBOOKS, *JSON_LINES, ".parquet")
 BLANKS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-"]
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
-_DELIMITERS = ",;\t|"
+# A comma inside a column's name is likelier than a tab or a semicolon, so it comes later.
+_DELIMITERS = "\t;,|"
 _HEADER_WITHIN = 30
 _MMSA_COLUMNS = ["video_id", "clip_id", "text", "label", "label_T", "label_A", "label_V", "annotation", "mode"]
 
@@ -48,6 +50,16 @@ class Table:
             cells = cells.fill_nan(None)
         return cells.cast(pl.String).str.strip_chars().replace("", None)
 
+    def numeric_columns(self, besides: Collection[str]) -> list[str]:
+        """Leaves out remarks, which hold no number, and the nameless row numbers that pandas writes."""
+        names = [name for name in self.frame.columns if name not in besides]
+        cells = self.frame.select(names).select(pl.col(pl.String).str.strip_chars().replace("", None))
+        numeric = cells.select(pl.all().str.contains(r"(?i)^([-+−.,\d]|(nan?|inf)$)").any())
+        remarks = [name for name in cells.columns if cells[name].count() and not numeric[name][0]]
+        if remarks:
+            log.warning("%s: ignoring the columns %s, which hold no numbers.", self.origin, some_of(remarks))
+        return [name for name in names if name not in (*remarks, "column_1", "Unnamed: 0")]
+
     def numbers(self, column: str, expected: str = "a number") -> pl.Series:
         """Float64, null where the cell is blank. A comma is a decimal comma unless that is in doubt."""
         if self.frame[column].dtype.is_numeric():
@@ -56,7 +68,10 @@ class Table:
         plain = typed.cast(pl.Float64, strict=False)
         if plain.null_count() == typed.null_count():
             return plain.fill_nan(None)
-        cells = typed.str.to_lowercase().replace(BLANKS, None).str.replace(r"^[−–]", "-")
+        cells = typed.str.normalize("NFKC").str.to_lowercase().replace(BLANKS, None).str.replace(r"^[−–]", "-")
+        # Marks between groups of three digits can't be decimal marks where another mark follows, or is a space.
+        grouped = cells.str.contains(r"^[+-]?\d{1,3}((,\d{3})+\.\d+|(\.\d{3})+,\d+|( \d{3})+([.,]\d+)?)$")
+        cells = cells.str.replace_all(r"[,. ](\d{3})([,.])", "$1$2").str.replace_all(" ", "").zip_with(grouped, cells)
         values = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         for row in (values.is_null() & cells.is_not_null()).arg_true()[:1]:
             raise self.mistake(row, f"'{typed[row]}' in the column '{column}' is not {expected}.")
@@ -146,10 +161,12 @@ def _delimited(path: Path, columns: Columns) -> Table:
         start = columns.header_index(re.split(f"[{_DELIMITERS}]", line) for line in top)
         if start is None:
             start = next((index for index, line in enumerate(top) if line.strip()), 0)
+        header = top[start] if top else ""
+        marks = set(header) & set(_DELIMITERS)
         # Only the header is sniffed: sentences are full of commas and quotes that would mislead.
-        header = re.sub(r"[^,;\t|]+", "x", top[start].strip("\r\n")) if top else ""
-        marks = [mark for mark in _DELIMITERS if mark in header]
-        delimiter = max(marks, key=header.count, default="\t" if path.suffix.lower() == ".tsv" else ",")
+        sniffer = csv.Sniffer()
+        sniffer.preferred = list(_DELIMITERS)
+        delimiter = sniffer.sniff(header.replace('"', "").replace("'", ""), _DELIMITERS).delimiter if marks else ","
         reader = csv.reader(chain(top[start:], file), delimiter=delimiter, strict=True, skipinitialspace=bool(marks))
 
         def rows() -> Iterator[Row]:
@@ -206,6 +223,8 @@ def _workbook(path: Path, columns: Columns) -> Table:
         ]
     except fastexcel.FastExcelError as error:
         raise TenorError(f"{path} can't be read as a workbook: {str(error).splitlines()[0]}") from error
+    if not sheets:
+        raise TenorError(f"{path} has no sheets.")
     starts = [(sheet, columns.header_index(sheet.head(_HEADER_WITHIN).iter_rows())) for sheet in sheets]
     sheet, start = next((pair for pair in starts if pair[1] is not None), (sheets[0], 0))
     rows = ((number, list(cells)) for number, cells in enumerate(sheet.iter_rows(), 1))
@@ -231,6 +250,8 @@ def _json_lines(path: Path, columns: Columns) -> Table:
                 {columns.renames.get(columns.meaning(k) or "") or columns.meaning(k) or k: v for k, v in record.items()}
             )
             numbers.append(number)
+    if not records:
+        raise TenorError(f"{path} is empty.")
     return replace(from_frame(records, columns, str(path)), rows=np.array(numbers))
 
 
