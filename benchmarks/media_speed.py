@@ -2,7 +2,7 @@
 
     python benchmarks/media_speed.py DATA [--minutes 60]
 
-`--minutes` also scores one recording of that length, for its peak memory.
+`--minutes` scores one recording of that length instead, for its peak memory.
 """
 
 import argparse
@@ -62,14 +62,6 @@ def main() -> None:
         os.environ["TENOR_CACHE"] = scratch
         model.predict(video=folder / "mosi_positive.mp4")
         print("| input | video, s | taken, s | real time | peak memory so far, GB |\n" + "| --- " * 5 + "|")
-        spans = [(str(talk), start, start + 3) for talk in talks for start in range(0, 42, 3)]
-        clips = pl.DataFrame(spans, ["video", "start", "end"], orient="row")
-        heard = timed(model, "3 s clips, transcribed", clips, 3 * len(clips))
-        timed(model, "3 s clips, words given", clips.with_columns(heard["text"].fill_null("Hm.")), 3 * len(clips))
-        long, seconds = pl.DataFrame({"video": list(map(str, talks))}), sum(media.duration(str(talk)) for talk in talks)
-        heard = timed(model, "two talks, transcribed", long, seconds)
-        words = heard.group_by("id", maintain_order=True).agg(pl.col("text").str.join(" "))["text"]
-        timed(model, "two talks, words given", long.with_columns(words), seconds)
         if arguments.minutes:
             path = Path(scratch, "long.mp4")
             repeat(talks[0], path, round(60 * arguments.minutes / media.duration(str(talks[0]))))
@@ -79,6 +71,15 @@ def main() -> None:
                 pl.DataFrame({"video": [str(path)]}),
                 media.duration(str(path)),
             )
+            return
+        spans = [(str(talk), start, start + 3) for talk in talks for start in range(0, 42, 3)]
+        clips = pl.DataFrame(spans, ["video", "start", "end"], orient="row")
+        heard = timed(model, "3 s clips, transcribed", clips, 3 * len(clips))
+        timed(model, "3 s clips, words given", clips.with_columns(heard["text"].fill_null("Hm.")), 3 * len(clips))
+        long, seconds = pl.DataFrame({"video": list(map(str, talks))}), sum(media.duration(str(talk)) for talk in talks)
+        heard = timed(model, "two talks, transcribed", long, seconds)
+        words = heard.group_by("id", maintain_order=True).agg(pl.col("text").str.join(" "))["text"]
+        timed(model, "two talks, words given", long.with_columns(words), seconds)
 
 
 if __name__ == "__main__":

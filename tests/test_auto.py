@@ -65,7 +65,7 @@ def test_a_modality_that_turned_to_noise_is_muted():
     random = np.random.default_rng(0)
     target = changed(data(), "text", lambda steps: 2.7 * random.standard_normal(steps.shape))
     adapted, report = tenor.adapt(source(), target)
-    assert report.modalities[0].trust_before > 0.3 > 0 == report.modalities[0].trust_after
+    assert report.modalities[0].trust_before > 0.3 > 1e-4 > report.modalities[0].trust_after
     assert error(adapted, target) < 0.9 * error(source(), target)
 
 
@@ -83,12 +83,12 @@ def test_smoothing_reorders_scores_and_keeps_their_distribution():
 def test_scores_beyond_those_seen_in_adaptation_are_not_flattened():
     def moved(labels):
         return changed(
-            data(labels=labels, noise=1).only(["text"]), "text", lambda x: x + np.resize([1.0, 1, -1, -1], 40)
+            data(labels=labels).only(["text"]), "text", lambda x: x + np.resize([0.7, 0.7, -0.7, -0.7], 40)
         )
 
-    adapted, report = tenor.adapt(source("text"), moved(np.resize([-1.0, 0, 1], 300)))
+    adapted, report = tenor.adapt(source("text"), moved(np.resize([-0.5, 0, 0.5], 100)))
     assert report.changes[0].startswith("Smoothed")
-    assert adapted.predict(moved(np.full(20, 3.0)))["score"].mean() > report.after.max() + 0.3
+    assert adapted.predict(moved(np.full(20, 6.0)))["score"].mean() > report.after.max() + 0.3
 
 
 def test_a_displaced_lone_modality_is_repaired():

@@ -55,9 +55,12 @@ def test_the_mosi_clip_is_positive_from_the_video_alone(clips):
     assert "favorite actors" in row(clips, "mosi_positive")["text"]
 
 
-@pytest.mark.parametrize("column", ["vision_score", "audio_score"])
+@pytest.mark.parametrize("column", ["score", "vision_score", "audio_score"])
 @pytest.mark.parametrize("other", ["cremad_angry", "cremad_sad", "enterface_angry"])
-def test_happy_ranks_above_angry_and_sad(clips, column, other):
+def test_happy_ranks_above_angry_and_sad(clips, column, other, request):
+    if (column, other) == ("vision_score", "enterface_angry"):
+        reason = "a weak spot in the model card: this actor's bared teeth read as a grimace"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     assert row(clips, other.partition("_")[0] + "_happy")[column] > row(clips, other)[column]
 
 

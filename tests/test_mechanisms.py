@@ -34,6 +34,8 @@ def test_mctn_translates_better_than_the_mean_and_reads_only_its_source():
     assert max(errors.values()) < 0.4, "standardised features have variance 1, which is the mean's error"
     text_alone = full.keeping(torch.tensor([[True, False, False]]))
     assert network(full).prediction.equal(network(text_alone).prediction)
+    without_text = network(full.keeping(torch.tensor([[False, True, True]]))).score
+    assert without_text.unique().tolist() == [np.median(make_store(300).split("train").labels)]
 
 
 def test_mmin_imagines_the_teachers_encoding_better_than_the_mean(monkeypatch):

@@ -59,7 +59,7 @@ def test_every_subset_of_modalities_gives_finite_output_and_gradients(method, ta
         network.loss(Example(batch, full, torch.linspace(0, 3, 6))).backward()
         gradients = torch.cat([p.grad.flatten() for p in network.parameters() if p.grad is not None])
         assert gradients.isfinite().all()
-        assert gradients.any()
+        assert gradients.any() or (method == "mctn" and not kept[0]), "MCTN reads text alone"
 
 
 @pytest.mark.parametrize("task", ["regression", "classification"])

@@ -31,6 +31,7 @@ from tenor.training import Run
 # Shifts, in standard deviations. Below the first, data is of the source's domain; past the second it is clearly
 # of another; past the third no change of language, speaker or topic explains it.
 _SAME_DOMAIN, _OTHER_DOMAIN, _DISPLACED = 0.15, 0.25, 0.75
+_RESCALED = 2.0  # a ratio of spreads that no change of domain explains
 # How much of the lead's correlation with the truth is taken to survive in another domain.
 _SURVIVING_RELIABILITY = 0.75
 _LEAST_RELIABILITY = 0.15
@@ -54,7 +55,7 @@ def _strangeness(shift: Shift) -> float:
 
 def _is_displaced(shift: Shift, rest_unchanged: bool) -> bool:
     """Where another modality shows that the domain is the same, even a small shift is an artefact."""
-    limit, stretch = (_OTHER_DOMAIN, 1.25) if rest_unchanged else (_DISPLACED, 2.0)
+    limit, stretch = (_OTHER_DOMAIN, 1.25) if rest_unchanged else (_DISPLACED, _RESCALED)
     return shift.rest > limit or not 1 / stretch < shift.stretch < stretch
 
 
@@ -120,7 +121,8 @@ class _Adaptation:
         repairs = {}
         for name in self.displaced if self.settings.repair else []:
             scaling = repaired_scaling(self.source.scalings[name], profiles[name], self.shifts[name], label)
-            if same_domain or self._moves_scores(name, scaling):
+            rescaled = not 1 / _RESCALED < self.shifts[name].stretch < _RESCALED
+            if same_domain or rescaled or self._moves_scores(name, scaling):
                 repairs[name] = scaling
                 self.changes.append(f"Standardised {name} anew: it was rescaled or offset.")
         self.correction = Correction(repairs, tuple(muted))

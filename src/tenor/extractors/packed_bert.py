@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -33,17 +34,20 @@ class PackedBert:
     def __init__(self, folder: Path, config: dict[str, Any], device: torch.device) -> None:
         self._config = config
         self._device = device
-        self._weights = {
-            _plain_name(name): tensor.to(device, torch.float32)
-            for name, tensor in load_file(folder / "model.safetensors").items()
-        }
+        self._file = folder / "model.safetensors"
+        stored = load_file(self._file)
+        self._vocabulary = next(name for name in stored if name.endswith("embeddings.word_embeddings.weight"))
+        del stored[self._vocabulary]
+        self._weights = {_plain_name(name): tensor.to(device, torch.float32) for name, tensor in stored.items()}
         self._first_position = 0 if config["model_type"] == "bert" else config.get("pad_token_id", 1) + 1
 
     def __call__(self, windows: list[list[int]]) -> Tensor:
         """Token ids, sorted by length, to their final states laid end to end: (tokens, width)."""
-        ids = torch.tensor([token for window in windows for token in window], device=self._device)
+        ids = torch.tensor([token for window in windows for token in window])
         positions = torch.cat([torch.arange(len(window), device=self._device) for window in windows])
-        states = self._weights["embeddings.word_embeddings.weight"][ids]
+        # Mapped anew for each pass: a multilingual vocabulary is most of the file, and would creep into memory.
+        with safe_open(self._file, "pt") as file:
+            states = file.get_tensor(self._vocabulary)[ids].to(self._device, torch.float32)
         states += self._weights["embeddings.token_type_embeddings.weight"][0]
         states += self._weights["embeddings.position_embeddings.weight"][positions + self._first_position]
         states = self._norm("embeddings", states)

@@ -21,7 +21,7 @@ from tenor.data.splits import shuffled_positions
 from tenor.errors import TenorError
 from tenor.methods.base import Method
 from tenor.nn.expert import ERROR, NEUTRALITY, POLARITY, Evidence, Expert
-from tenor.nn.losses import score_of, task_losses
+from tenor.nn.losses import class_targets, score_of, task_losses
 from tenor.nn.masked import masked_mean, zeroed
 from tenor.nn.network import Group, Output, Shape
 from tenor.nn.per_modality import PerModality
@@ -36,6 +36,7 @@ _NEUTRAL_WITHIN = 0.25
 class ExpertsSettings(MethodSettings):
     centres: Annotated[int, Field(ge=0, le=4096)] = 256
     weights: str = ""  # a column of sample weights
+    balance: Chance = 0.25  # for classes: 0 weighs every sample alike, and 1 every class
     distillation: Share = (
         0.0  # refit each expert toward the fused prediction, as PAMD's student learns from its teacher
     )
@@ -150,6 +151,11 @@ class Experts(Method[ExpertsSettings]):
         if settings.distillation:
             taught = score_of(self.fusion(opinions, presence)[0]).detach()
             opinions = fit_experts(torch.stack([labels.lerp(taught, settings.distillation), targets[:, 1]], 1))
+
+        if self.shape.task == "classification":
+            classes = class_targets(labels)
+            weights = weights * classes.bincount()[classes] ** -settings.balance
+            weights = weights / weights.mean()
 
         def loss(rows: np.ndarray) -> Tensor:
             prediction, _ = self.fusion(opinions[rows], after_dropout(presence[rows], settings.modality_dropout))

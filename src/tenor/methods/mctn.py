@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from tenor.data.batch import Batch
 from tenor.methods.base import Method
 from tenor.nn.dropout import dropout
-from tenor.nn.losses import task_loss
+from tenor.nn.losses import class_targets, task_loss
 from tenor.nn.masked import left_aligned, mean_where, resample
 from tenor.nn.network import Example, Output, Shape
 from tenor.nn.per_modality import PerModality
 from tenor.nn.recurrent import AttentionPooling, Bidirectional, masked_softmax
 from tenor.settings import Count, MethodSettings, Positive, Size, Weight
+from tenor.training import Trainer
 
 
 class MctnSettings(MethodSettings):
@@ -45,6 +46,7 @@ class Translator(nn.Module):
 
 class Mctn(Method[MctnSettings]):
     settings_type = MctnSettings
+    blind: Tensor  # the answer without the source modality: the training labels' median, or their classes' shares
 
     def __init__(self, shape: Shape, settings: MctnSettings) -> None:
         super().__init__(shape, settings)
@@ -56,6 +58,13 @@ class Mctn(Method[MctnSettings]):
         self.predictor = nn.LSTM(2 * width, width, batch_first=True)
         self.pooling = AttentionPooling(width)
         self.head = nn.Linear(width, shape.outputs)
+        self.register_buffer("blind", torch.zeros(shape.outputs))
+
+    def fit(self, trainer: Trainer) -> None:
+        targets = torch.tensor(trainer.train.targets)
+        shares = (class_targets(targets).bincount(minlength=3) + 1) / (len(targets) + 3)
+        self.blind.copy_(targets.median() if self.shape.task == "regression" else shares.log())
+        super().fit(trainer)
 
     def _encodings(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """Each translator's encoder reads the encoding before it."""
@@ -67,7 +76,8 @@ class Mctn(Method[MctnSettings]):
 
     def _output(self, encoding: Tensor, mask: Tensor) -> Output:
         pooled = self.pooling(self.predictor(encoding)[0], mask)
-        return Output(self.head(dropout(pooled, self.settings.dropout, self.training)), pooled)
+        prediction = self.head(dropout(pooled, self.settings.dropout, self.training))
+        return Output(torch.where(mask.any(1, keepdim=True), prediction, self.blind), pooled)
 
     def forward(self, batch: Batch) -> Output:
         encodings, mask = self._encodings(batch)
