@@ -82,9 +82,7 @@ def test_smoothing_reorders_scores_and_keeps_their_distribution():
 
 def test_scores_beyond_those_seen_in_adaptation_are_not_flattened():
     def moved(labels):
-        return changed(
-            data(labels=labels).only(["text"]), "text", lambda x: x + np.resize([0.7, 0.7, -0.7, -0.7], 40)
-        )
+        return changed(data(labels=labels).only(["text"]), "text", lambda x: x + np.resize([0.7, 0.7, -0.7, -0.7], 40))
 
     adapted, report = tenor.adapt(source("text"), moved(np.resize([-0.5, 0, 0.5], 100)))
     assert report.changes[0].startswith("Smoothed")
