@@ -67,9 +67,7 @@ def load(path: PathLike, device: torch.device) -> Scorer:
         )
         scalings = section(arrays, "scaling")
         profiles = {
-            name: Profile(
-                Scaling(mean, std), slope, np.stack(corpora or [np.zeros_like(slope)]), **header["profiles"][name]
-            )
+            name: Profile(Scaling(mean, std), slope, np.stack(corpora), **header["profiles"][name])
             for name, (mean, std, slope, *corpora) in section(arrays, "profile").items()
         }
         correction = header["correction"] and Correction.from_file(header["correction"], section(arrays, "correction"))

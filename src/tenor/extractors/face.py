@@ -84,8 +84,8 @@ class FaceExtractor(PictureExtractor):
 
     def find(self, frame: np.ndarray) -> list[Face]:
         scale = min(_SEARCH_SIDE / max(frame.shape[:2]), 3.5)
-        size = [max(round(side * scale), 1) for side in frame.shape[1::-1]]
-        small = cv2.resize(frame, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
+        shape = [max(round(side * scale), 1) for side in frame.shape[1::-1]]
+        small = cv2.resize(frame, shape, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
         # YuNet misses a face that fills the picture, unless it has some room around it.
         small = cv2.copyMakeBorder(
             cv2.cvtColor(small, cv2.COLOR_RGB2BGR), _BORDER, _BORDER, _BORDER, _BORDER, cv2.BORDER_CONSTANT
