@@ -55,7 +55,7 @@ FORMS = {
     "big-endian fortran": lambda array: np.asfortranarray(array.astype(">f8")),
     "lists": lambda array: array.tolist(),
     "lists of arrays": list,
-    "tensors": lambda array: torch.tensor(array).T.contiguous().T if array.ndim < 3 else torch.tensor(array),
+    "tensors": lambda array: torch.tensor(np.asfortranarray(array)),
 }
 
 
