@@ -18,7 +18,7 @@ import polars as pl
 import torch
 from filelock import FileLock, Timeout
 
-from tenor import api, fitting, model_file
+from tenor import fitting, model_file
 from tenor.adapters import adapt_scorer, find_adapter
 from tenor.adapters.few_labels import most_informative
 from tenor.adapters.guard import collapse
@@ -34,19 +34,18 @@ from tenor.errors import TenorError
 from tenor.extractors.pipeline import Extraction
 from tenor.files import PathLike, atomic_write, write_text
 from tenor.methods import find_method
-from tenor.preparation import Input, lose
+from tenor.preparation import Input, lose, report_unreadable
 from tenor.progress import progress
 from tenor.scorer import Scorer
 from tenor.training import Run
 
 _TIMED_SAMPLES = 256
-_EXTRACTION_FIELDS = {"input", "feature", "features", "text_encoder", "label_range"}
+_EXTRACTION_FIELDS = {"input", "feature", "features", "text_encoder", "label_range", "without"}
 
 
 @lru_cache(maxsize=4)
 def _altered(path: Path, data: str) -> Store:
-    spec = Data.model_validate_json(data)
-    return alter(Store.open(path).without(*spec.without), spec)
+    return alter(Store.open(path), Data.model_validate_json(data))
 
 
 def _stamp(path: Path) -> list[tuple[int, int]]:
@@ -64,18 +63,21 @@ class Workspace:
 
     @classmethod
     def prepare(cls, plan: Plan, root: Path, out: Path, device: torch.device) -> "Workspace":
+        specs = [*plan.conditions, *(entry.missing for entry in plan.methods)]
+        needs_steps = any(Missing.parse(spec).step_rate for spec in specs)
+        pooled = not needs_steps and all(find_method(entry.method).pooled for entry in plan.methods)
         stores = {}
         for name, data in plan.data.items():
             source, feature = root / data.input, {modality: root / path for modality, path in data.feature.items()}
-            key = digest(
-                data.model_dump(include=_EXTRACTION_FIELDS), [_stamp(path) for path in (source, *feature.values())]
-            )
-            stores[name] = out / "stores" / key
+            stamps = [_stamp(path) for path in (source, *feature.values())]
+            stores[name] = out / "stores" / digest(data.model_dump(include=_EXTRACTION_FIELDS), stamps, pooled)
             if not stores[name].exists():
-                api.extract(
-                    source, features=data.features, text_encoder=data.text_encoder, device=str(device),
-                    feature=feature, label_range=data.label_range,
-                ).save(stores[name])  # fmt: skip
+                read = Input.read(
+                    source, {"feature": feature, "label_range": data.label_range, "without": data.without}
+                )
+                store = read.with_recipe(data.features, data.text_encoder, Extraction(device, pooled))
+                report_unreadable(store)
+                store.save(stores[name])
         return cls(plan, out, device, stores)
 
     def store(self, name: str) -> Store:
