@@ -11,6 +11,7 @@ from tenor.adapters import find_adapter, run_adapter
 from tenor.adapters.few_labels import attach_labels, most_informative
 from tenor.adapters.report import AdaptationReport
 from tenor.data.missing import Missing
+from tenor.data.readers.manifest import CONTENT
 from tenor.data.store import ERROR, Store
 from tenor.device import choose_device
 from tenor.errors import TenorError
@@ -65,7 +66,7 @@ def train(
     device: str | None = None,
     **reading: Unpack[Reading],
 ) -> Model:
-    """Train on the split `train` and choose on `valid`. The split `test` is never read."""
+    """Train on the split `train` and choose on `valid`. Nothing is fitted to or chosen on `test`."""
     chosen, losses, network_type = choose_device(device), Missing.parse(missing), find_method(method)
     network_type.settings_type.parse(settings, method)
     read = Input.read(source, reading)
@@ -98,7 +99,7 @@ def adapt(
 ) -> tuple[Model, AdaptationReport]:
     """A new model for the domain of `source`, and a report. `model` stays as it is.
 
-    The input's own labels are never read. `labels` is a table of `id` and `label` for a few of its samples.
+    The adapter never sees the input's labels. `labels` is a table of `id` and `label` for a few of its samples.
     """
     find_adapter(method).settings_type.parse(settings, method)
     model = _as_model(model)
@@ -116,9 +117,7 @@ def suggest(
     model = _as_model(model)
     store = _target(model, source, split, reading, also_new=False)
     chosen = store.select(most_informative(model.scorer, store, count))
-    shown = [
-        name for name in ("id", "start", "end", "text", "audio", "video", "image") if name in chosen.samples.columns
-    ]
+    shown = [name for name in ("id", "start", "end", *CONTENT) if name in chosen.samples.columns]
     return chosen.samples.select(*shown, label=pl.lit(None, pl.String))
 
 

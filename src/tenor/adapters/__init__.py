@@ -60,6 +60,7 @@ def adapt_scorer(
 def run_adapter(
     source: Scorer, target: Store, method: str, settings: Mapping[str, Any] | None, run: Run, known: Store | None = None
 ) -> tuple[Scorer, AdaptationReport]:
-    adapted = adapt_scorer(source, target, method, settings, run, known)
-    report = build_report(method, source, adapted, _visible(source, target, method), target.column(ERROR).count())
+    visible = _visible(source, target, method)
+    adapted = adapt_scorer(source, visible, method, settings, run, known)
+    report = build_report(method, source, adapted, visible, target.column(ERROR).count())
     return adapted.scorer, report
