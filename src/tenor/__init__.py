@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from tenor.errors import TenorError
     from tenor.inspection import inspect
     from tenor.model import Model
+    from tenor.serving import serve
     from tenor.stream import Stream
 
 __version__ = "0.1.0"
 __all__ = [
     "Model", "Store", "Stream", "TenorError",
-    "adapt", "benchmark", "evaluate", "extract", "inspect", "load", "suggest", "train",
+    "adapt", "benchmark", "evaluate", "extract", "inspect", "load", "serve", "suggest", "train",
 ]  # fmt: skip
 
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "TenorError": "errors",
     "benchmark": "benchmarking.runner",
     "inspect": "inspection",
+    "serve": "serving",
 }
 
 

@@ -10,6 +10,7 @@ from tenor import fitting, model_file
 from tenor.adapters import find_adapter, run_adapter
 from tenor.adapters.few_labels import attach_labels, most_informative
 from tenor.adapters.report import AdaptationReport
+from tenor.cluster import Cluster
 from tenor.data.missing import Missing
 from tenor.data.readers.manifest import CONTENT
 from tenor.data.store import ERROR, Store
@@ -23,6 +24,7 @@ from tenor.model import Model
 from tenor.nn.network import Task
 from tenor.preparation import Input, Reading, lose, report_unreadable
 from tenor.training import resumable_run
+from tenor.tuning import frozen_part, split_settings
 
 
 def load(path: PathLike | None = None, device: str | None = None) -> Model:
@@ -39,14 +41,20 @@ def extract(
     *,
     features: str = "default",
     text_encoder: str | None = None,
+    model: Model | PathLike | None = None,
     device: str | None = None,
+    ray: str | bool | None = None,
     **reading: Unpack[Reading],
 ) -> Store:
-    """Turn an input into a store of features. Keep it with `Store.save`."""
+    """Turn an input into a store of features, by a named recipe or by a `model`'s own. Keep it with `Store.save`."""
+    if model is not None and (features != "default" or text_encoder):
+        raise TenorError("--model has a recipe of its own. Leave out --features and --text-encoder.")
     read = Input.read(source, reading)
     if len(read.store.labelled()):
         read.store.known_range()
-    store = read.with_recipe(features, text_encoder, Extraction(choose_device(device), timeline=True))
+    chosen = choose_device(device)
+    how = Extraction(chosen, timeline=True, cluster=Cluster.connect(ray, chosen))
+    store = read.for_model(_as_model(model).scorer, how) if model else read.with_recipe(features, text_encoder, how)
     report_unreadable(store)
     if not store.features:
         raise TenorError("No sample has any text, speech, face, picture or ready-made features.")
@@ -63,18 +71,24 @@ def train(
     seed: int = 0,
     features: str = "default",
     text_encoder: str | None = None,
+    tune_text: str | None = None,
     device: str | None = None,
     **reading: Unpack[Reading],
 ) -> Model:
-    """Train on the split `train` and choose on `valid`. Nothing is fitted to or chosen on `test`."""
+    """Train on the split `train` and choose on `valid`. Nothing is fitted to or chosen on `test`.
+
+    `tune_text` names a text encoder to fine-tune. Its settings are those whose keys start with `tune.`.
+    """
     chosen, losses, network_type = choose_device(device), Missing.parse(missing), find_method(method)
+    settings, tuning = split_settings(settings, tune_text, text_encoder)
     network_type.settings_type.parse(settings, method)
     read = Input.read(source, reading)
     extraction = Extraction(chosen, network_type.pooled and not losses.step_rate)
-    store = read.for_training().with_recipe(features, text_encoder, extraction)
+    encoder = frozen_part(tune_text, tuning) if tune_text and tuning else text_encoder
+    store = read.for_training().with_recipe(features, encoder, extraction)
     report_unreadable(store)
     with resumable_run(seed) as run:
-        scorer = fitting.fit(lose(store, losses, seed, chosen), method, task, settings, run, chosen)
+        scorer = fitting.fit(lose(store, losses, seed, chosen), method, task, settings, run, chosen, tuning)
     notes = {"input": read.identity(), "missing": missing, "unreadable": store.column(ERROR).count()}
     return Model(replace(scorer, history=(scorer.history[0] | notes,)))
 
@@ -101,9 +115,10 @@ def adapt(
 
     The adapter never sees the input's labels. `labels` is a table of `id` and `label` for a few of its samples.
     """
-    find_adapter(method).settings_type.parse(settings, method)
+    adapter = find_adapter(method)
+    adapter.settings_type.parse(settings, method)
     model = _as_model(model)
-    store = _target(model, source, split, reading, also_new=method == "auto")
+    store = _target(model, source, split, reading, also_new=adapter.learns_modalities)
     known = None if labels is None else attach_labels(store, labels, reading.get("label_range"), model.label_range)
     with resumable_run(seed) as run:
         scorer, report = run_adapter(model.scorer, store, method, settings, run, known)

@@ -1,11 +1,12 @@
-"""What is set on validation data once a network is trained: interval widths and the neutral band."""
+"""What is set on validation data once a network is trained: interval widths, the neutral band, class thresholds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from tenor.data.labels import LIMIT, classes_of
+from tenor.data.labels import CLASSES, LIMIT, classes_of
 from tenor.evaluation.metrics import f1, mean
 
 COVERAGE = 0.9
@@ -20,7 +21,12 @@ def pattern_name(modalities: Iterable[str]) -> str:
 class Calibration:
     # Per pattern of present modalities: an interval's half-width, in units of the network's spread.
     reach: dict[str, float] = field(default_factory=dict)
-    neutral: tuple[float, float] = (0.0, 0.0)
+    neutral: tuple[float, float] = (0.0, 0.0)  # for scores
+    thresholds: tuple[float, ...] = (0.0, 0.0, 0.0)  # for classes: taken from the logits before the largest is chosen
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Calibration":
+        return cls(**{name: value if name == "reach" else tuple(value) for name, value in saved.items()})
 
     def half_widths(self, modalities: Sequence[str], presence: np.ndarray, spread: np.ndarray) -> np.ndarray:
         patterns, members = np.unique(presence, axis=0, return_inverse=True)
@@ -50,3 +56,18 @@ def neutral_band(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | N
 
     edges = np.linspace(0, LIMIT * 2 / 3, 21).round(2).tolist()
     return max(((-low, high) for low in edges for high in edges), key=quality)
+
+
+def class_thresholds(logits: np.ndarray, labels: np.ndarray) -> tuple[float, ...]:
+    """Thresholds with the best macro-F1. A few rare samples would decide a hard count, so the counts are soft."""
+    truth = np.eye(len(CLASSES))[classes_of(labels)]
+
+    def quality(thresholds: tuple[float, ...]) -> float:
+        shifted = 2 * (logits - thresholds)
+        chances = np.exp(shifted - shifted.max(1, keepdims=True))
+        chances /= chances.sum(1, keepdims=True)
+        soft_f1 = 2 * (chances * truth).sum(0) / (chances + truth).sum(0).clip(min=1e-9)
+        return float(soft_f1.mean() - np.square(thresholds).sum() / len(labels))
+
+    steps = np.linspace(-3, 3, 25).tolist()
+    return max(((negative, 0.0, positive) for negative in steps for positive in steps), key=quality)

@@ -3,21 +3,31 @@
 It acts on polarity: the score itself, or for classes half the gap between the positive and negative logits.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tenor.data.container import section
 from tenor.data.scaling import Scaling
 from tenor.data.store import Store
 from tenor.source_profile import pooled_matrix
 
+Array = TypeVar("Array", np.ndarray, Tensor)
 
-def polarity_of(prediction: np.ndarray) -> np.ndarray:
-    prediction = prediction.astype(np.float64)
+
+def polarity_of(prediction: Array) -> Array:
     return prediction[:, 0] if prediction.shape[1] == 1 else (prediction[:, 2] - prediction[:, 0]) / 2
+
+
+def _interpolated(values: Tensor, knots: Tensor) -> Tensor:
+    """The broken line through `knots`, (2, points). ONNX has no such operator."""
+    after = (values[:, None] >= knots[0]).sum(1).clamp(1, knots.shape[1] - 1)
+    (left, low), (right, high) = knots[:, after - 1], knots[:, after]
+    return low + (high - low) * ((values - left) / (right - left).clamp(min=1e-12)).clamp(0, 1)
 
 
 @dataclass(frozen=True)
@@ -27,10 +37,18 @@ class Readout:
     scaling: Scaling
     weights: np.ndarray
 
-    def __call__(self, store: Store, modality: str) -> np.ndarray:
+
+# A readout's value for each sample, on the named modality.
+Reader = Callable[[Readout, str], Tensor]
+
+
+def reader_of(store: Store) -> Reader:
+    def read(readout: Readout, modality: str) -> Tensor:
         if modality not in store.features:
-            return np.zeros(len(store))
-        return (pooled_matrix(store.features[modality], self.scaling) @ self.weights).astype(np.float64)
+            return torch.zeros(len(store))
+        return torch.from_numpy(pooled_matrix(store.features[modality], readout.scaling) @ readout.weights)
+
+    return read
 
 
 @dataclass(frozen=True)
@@ -47,23 +65,26 @@ class Correction:
     offset: float = 0.0
     neutral_offset: float = 0.0  # for classes
 
-    def lead_score(self, store: Store, own: np.ndarray) -> np.ndarray:
+    def lead_score(self, read: Reader, own: Tensor) -> Tensor:
         if self.smoothing is None or self.lead is None:
             return own
-        return np.interp(own + self.smoothing(store, self.lead), *self.knots)
+        return _interpolated(own + read(self.smoothing, self.lead), torch.tensor(self.knots, dtype=own.dtype))
 
-    def apply(self, store: Store, prediction: np.ndarray, lead_prediction: np.ndarray) -> np.ndarray:
-        """The network's predictions from all modalities and from the lead alone, to the adapted prediction."""
+    def apply(self, read: Reader, has_lead: Tensor, prediction: Tensor, lead_prediction: Tensor) -> Tensor:
+        """The network's predictions from all modalities and from the lead alone, to the adapted prediction.
+
+        It is in PyTorch, so that it can be exported with the network.
+        """
         polarity = before = polarity_of(prediction)
         if self.lead is not None:
-            has_lead, own = store.has_any([self.lead]), polarity_of(lead_prediction)
-            start = np.where(has_lead, own, self.lead_mean)
-            polarity = np.where(has_lead, self.lead_score(store, own), start) + self.others * (polarity - start)
-        polarity = polarity + sum(readout(store, name) for name, readout in self.readouts.items())
+            own = polarity_of(lead_prediction)
+            start = torch.where(has_lead, own, self.lead_mean)
+            polarity = torch.where(has_lead, self.lead_score(read, own), start) + self.others * (polarity - start)
+        polarity = polarity + sum(read(readout, name) for name, readout in self.readouts.items())
         change = (self.slope * polarity + self.offset - before)[:, None]
         if prediction.shape[1] == 1:
             return prediction + change
-        return prediction + change * [-1, 0, 1] + [0, self.neutral_offset, 0]
+        return prediction + change * torch.tensor([-1, 0, 1]) + torch.tensor([0, self.neutral_offset, 0])
 
     def to_file(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         plain = ("muted", "lead", "lead_mean", "others", "slope", "offset", "neutral_offset")

@@ -1,6 +1,7 @@
 """Errors that a user can put right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class TenorError(Exception):
@@ -13,6 +14,15 @@ class UnreadableMedia(TenorError):
 
 class PretrainedUnavailable(TenorError):
     """A pretrained file is not on this machine and could not be fetched."""
+
+
+@contextmanager
+def extra(name: str) -> Iterator[None]:
+    """Around the imports that an optional extra supplies."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise TenorError(f"This needs {error.name}. In Tenor's folder, run: pip install '.[{name}]'") from error
 
 
 def some_of(names: Iterable[object], most: int = 5) -> str:

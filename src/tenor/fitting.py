@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tenor.calibration import LEAST_SAMPLES, Calibration, conformal_reach, neutral_band, pattern_name
+from tenor.calibration import LEAST_SAMPLES, Calibration, class_thresholds, conformal_reach, neutral_band, pattern_name
 from tenor.data.fingerprint import digest
 from tenor.data.scaling import Scaling
 from tenor.data.splits import shuffled_positions
@@ -19,6 +19,7 @@ from tenor.nn.network import Shape, Task
 from tenor.scorer import Scorer
 from tenor.source_profile import Profile, coherence, correlation, pooled_matrix, some_present
 from tenor.training import Labelled, Run, Trainer, seeded
+from tenor.tuning import TuningSettings, tune, with_tuned_text
 
 _LEAST_TRAINING_SAMPLES = 4
 _MOST_MODALITIES_IN_PATTERNS = 5
@@ -42,14 +43,24 @@ def training_splits(store: Store) -> tuple[Store, Store]:
 
 
 def fit(
-    store: Store, method: str, task: Task | None, settings: Mapping[str, Any] | None, run: Run, device: torch.device
+    store: Store,
+    method: str,
+    task: Task | None,
+    settings: Mapping[str, Any] | None,
+    run: Run,
+    device: torch.device,
+    tuning: TuningSettings | None = None,
 ) -> Scorer:
+    """With `tuning`, the store's text features are those of the encoder's frozen part."""
     network_type = find_method(method)
     parsed = network_type.settings_type.parse(settings, method)
     task = task or ("classification" if store.labels_are_classes else "regression")
     if task not in ("regression", "classification"):
         raise TenorError(f"--task is regression or classification, not '{task}'.")
     train, valid = training_splits(store)
+    if tuning:
+        tuned = tune(train, valid, task, tuning, run, device)
+        train, valid = (with_tuned_text(part, tuned, device, network_type.pooled) for part in (train, valid))
     train = train.only(name for name, sequences in train.features.items() if sequences.present.any())
     valid = valid.only(train.features)
     if network_type.pooled:
@@ -57,6 +68,7 @@ def fit(
     with seeded(run.seed, "initialisation"):
         network = network_type(Shape(train.widths, task), parsed).to(device)
     record = {"step": "train", "method": method, "seed": run.seed, "train": len(train), "valid": len(valid)}
+    record |= {"tuning": tuning.model_dump()} if tuning else {}
     scalings = {name: Scaling.fit(sequences) for name, sequences in train.features.items()}
     scorer = Scorer(method, network, scalings, train.fingerprints, store.known_range(), history=(record,))
     run.identity = digest(train.checksum(), valid.checksum(), task)
@@ -93,4 +105,8 @@ def calibrate(scorer: Scorer, valid: Store) -> Scorer:
         if has.sum() >= LEAST_SAMPLES:
             scores = scorer.score(valid.select(has).only(pattern))
             reach[pattern_name(pattern)] = conformal_reach(np.abs(scores.score - labels[has]) / scores.spread)
-    return replace(scorer, calibration=Calibration(reach, neutral_band(scorer.score(valid).score, labels)))
+    calibration = Calibration(reach, neutral_band(scorer.score(valid).score, labels))
+    # On frozen features, the papers' methods take the likeliest class, as published.
+    if scorer.network.shape.task == "classification" and any(f.tuning for f in scorer.fingerprints.values()):
+        calibration = replace(calibration, thresholds=class_thresholds(scorer.outputs(valid)["prediction"], labels))
+    return replace(scorer, calibration=calibration)

@@ -6,10 +6,12 @@ import numpy as np
 import polars as pl
 
 from tenor import model_file
+from tenor.cluster import Cluster
 from tenor.data.labels import CLASSES, COMMON_RANGE, LabelRange, convert
 from tenor.data.readers.manifest import MEDIA
 from tenor.data.store import ERROR, Store
 from tenor.errors import TenorError
+from tenor.exporting import write_onnx
 from tenor.extractors.pipeline import Extraction
 from tenor.files import PathLike
 from tenor.preparation import Input, Reading, keyword_input
@@ -39,6 +41,10 @@ class Model:
     def save(self, path: PathLike) -> None:
         model_file.save(self.scorer, path)
 
+    def export(self, path: PathLike) -> None:
+        """Write the network as ONNX: features and masks in, scores out."""
+        write_onnx(self.scorer, path)
+
     def predict(
         self,
         source: Any = None,
@@ -48,20 +54,29 @@ class Model:
         video: Any = None,
         image: Any = None,
         split: str | None = None,
+        cache: bool = True,
+        ray: str | bool | None = None,
         **reading: Unpack[Reading],
     ) -> pl.DataFrame:
         """Score any input, or the samples that the keywords make: each is one value or a list.
 
         Returns a row per input row, in order, or a row per segment for a long recording: `id`, `score`,
         `label`, `low`, `high`, `modalities`, each modality's score, `error`, and the input's other columns.
+
+        With `cache=False`, nothing of the input stays on disk. `ray` is a cluster's address, or True for a local one.
         """
         given = {"text": text, "audio": audio, "video": video, "image": image}
         fields = {name: value for name, value in given.items() if value is not None}
         if (source is None) == (not fields):
             raise TenorError("Pass either an input, or any of text=, audio=, video= and image=.")
-        extraction = Extraction(self.scorer.device, self.scorer.network.pooled, timeline=True, carry_on=True)
         read = Input.read(keyword_input(fields) if fields else source, reading, split)
-        return prediction_table(self.scorer, read.for_model(self.scorer, extraction))
+        return prediction_table(self.scorer, features_to_score(self.scorer, read, cache, ray))
+
+
+def features_to_score(scorer: Scorer, read: Input, cache: bool, ray: str | bool | None = None) -> Store:
+    cluster = Cluster.connect(ray, scorer.device)
+    how = Extraction(scorer.device, scorer.network.pooled, timeline=True, carry_on=True, cached=cache, cluster=cluster)
+    return read.for_model(scorer, how)
 
 
 def prediction_table(scorer: Scorer, store: Store) -> pl.DataFrame:

@@ -48,6 +48,8 @@ def save(scorer: Scorer, path: PathLike) -> None:
         arrays[f"profile/{name}"] = np.vstack(
             [profile.scaling.mean, profile.scaling.std, profile.slope, profile.corpora]
         )
+    for name, fingerprint in scorer.fingerprints.items():
+        arrays |= {f"tuning/{name}/{key}": array for key, array in fingerprint.tuning.items()}
     if scorer.correction:
         arrays |= {f"correction/{name}": array for name, array in scorer.correction.to_file()[1].items()}
     container.write(path, "model", describe(scorer), arrays)
@@ -75,9 +77,9 @@ def load(path: PathLike, device: torch.device) -> Scorer:
             header["method"],
             network.to(device).eval(),
             {name: Scaling(*scalings[name]) for name in header["widths"]},
-            {name: Fingerprint(**entry) for name, entry in header["fingerprints"].items()},
+            {m: Fingerprint(**f, tuning=section(arrays, f"tuning/{m}")) for m, f in header["fingerprints"].items()},
             tuple(header["label_range"]),
-            Calibration(header["calibration"]["reach"], tuple(header["calibration"]["neutral"])),
+            Calibration.from_json(header["calibration"]),
             profiles,
             correction,
             tuple(header["history"]),

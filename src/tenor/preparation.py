@@ -13,13 +13,13 @@ from tenor.data.labels import LabelRange
 from tenor.data.missing import Missing, sample_random
 from tenor.data.readers.inputs import is_store, read_input
 from tenor.data.readers.manifest import CONTENT, no_content
-from tenor.data.sequences import Sequences, SequenceWriter
+from tenor.data.sequences import Sequences
 from tenor.data.splits import draw_splits
 from tenor.data.store import ERROR, Store
 from tenor.errors import TenorError, some_of
 from tenor.extractors.pipeline import Extraction
 from tenor.extractors.recipes import DEFAULT, can_extract, named_recipe
-from tenor.extractors.text import normalise, text_encoder
+from tenor.extractors.text import gathered, normalise, text_encoder
 from tenor.progress import log
 from tenor.scorer import Scorer
 
@@ -93,7 +93,7 @@ class Input:
             raise TenorError(f"--without names '{unknown[0]}', but the modalities are {some_of(names, 10)}.")
         return self.store.without(*without), [name for name in known if name not in without]
 
-    def with_recipe(self, name: str, encoder: str | None, extraction: Extraction) -> Store:
+    def with_recipe(self, name: str, encoder: str | Fingerprint | None, extraction: Extraction) -> Store:
         """Features for a new store or model. Ready-made features take the place of extracted ones."""
         recipe = named_recipe(name, encoder, self.store.texts)
         store, wanted = self._wanted(list(recipe))
@@ -112,6 +112,8 @@ class Input:
         recipe = {**DEFAULT, **scorer.fingerprints} if also_new else scorer.fingerprints
         store, wanted = self._wanted(list(recipe))
         for modality, fingerprint in scorer.fingerprints.items():
+            if fingerprint.tuning and store.fingerprints.get(modality, fingerprint) != fingerprint and any(store.texts):
+                store = encoded_anew(store, fingerprint, extraction)  # no file has a model's own features
             if modality in store.features:
                 store = self._matched(store, modality, fingerprint, scorer.widths[modality])
         todo = {m: recipe[m] for m in wanted if m not in store.features and not self.extracted}
@@ -148,6 +150,14 @@ class Input:
         )
 
 
+def encoded_anew(store: Store, encoder: Fingerprint, extraction: Extraction) -> Store:
+    """The store with another encoder's text features, made from its words. No media is read."""
+    words = [text if has else None for text, has in zip(store.texts, store.has_any(["text"]), strict=True)]
+    alone = Store(pl.DataFrame({"id": store.ids, "text": pl.Series(words, dtype=pl.String)}), {}, {})
+    encoded = extraction.run(alone, {"text": encoder}).features.get("text")
+    return store.without("text") if encoded is None else store.with_modality("text", encoded, encoder)
+
+
 def report_unreadable(store: Store) -> None:
     errors = store.samples.select("id", store.column(ERROR)).drop_nulls()
     for id_, error in errors.head(10).iter_rows():
@@ -167,13 +177,8 @@ def lose(store: Store, missing: Missing, seed: int, device: torch.device) -> Sto
     for row, (id_, kept) in enumerate(zip(store.ids, store.features["text"].present, strict=True)):
         erased = sample_random(seed, "text", id_).random(len(tokens[row])) < missing.step_rate
         tokens[row] = np.where(erased, encoder.unknown_token(), tokens[row]).tolist() if kept else []
-    order, writer = [], SequenceWriter("text")
-    for done in encoder.encode(tokens):
-        for row, steps in done.items():
-            order.append(row)
-            writer.append(steps)
     others = Missing({"steps": missing.step_rate}).apply(store, seed)
-    store = others.with_modality("text", writer.finish().select(np.argsort(order)), fingerprint)
+    store = others.with_modality("text", gathered(encoder.encode(tokens), len(tokens)), fingerprint)
     return replace(missing, rates={name: rate for name, rate in missing.rates.items() if name != "steps"}).apply(
         store, seed
     )

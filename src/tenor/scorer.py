@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tenor.calibration import Calibration
-from tenor.correction import Correction
+from tenor.correction import Correction, reader_of
 from tenor.data.batch import Batch, Feed
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.labels import LIMIT, LabelRange, classes_of
@@ -87,8 +87,10 @@ class Scorer:
             return outputs
         lead = self.correction.lead
         alone = outputs if lead is None or list(store.features) == [lead] else self._network_outputs(store.only([lead]))
-        prediction = self.correction.apply(store, outputs["prediction"], alone["prediction"])
-        return outputs | {"prediction": prediction, "score": score_of(torch.from_numpy(prediction)).numpy()}
+        predictions = (torch.from_numpy(part["prediction"]).double() for part in (outputs, alone))
+        has_lead = torch.from_numpy(store.has_any([lead] if lead else []))
+        prediction = self.correction.apply(reader_of(store), has_lead, *predictions)
+        return outputs | {"prediction": prediction.numpy(), "score": score_of(prediction).numpy()}
 
     def _network_outputs(self, store: Store) -> dict[str, np.ndarray]:
         def run(batch: Batch) -> dict[str, Tensor]:
@@ -106,7 +108,7 @@ class Scorer:
         presence = store.presence(names)
         score = outputs["score"].astype(np.float64).clip(-LIMIT, LIMIT)
         if self.network.shape.task == "classification":
-            classes = outputs["prediction"].argmax(1)
+            classes = (outputs["prediction"] - self.calibration.thresholds).argmax(1)
         else:
             classes = classes_of(score, self.calibration.neutral)
         reach = self.calibration.half_widths(names, presence, outputs["spread"])

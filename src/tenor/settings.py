@@ -47,6 +47,9 @@ class Schedule(Settings):
     decay_every: Count = 10
     decay: Positive = 0.1
 
+    def rate(self, epoch: float) -> float:
+        return self.learning_rate * self.decay ** (epoch // self.decay_every)
+
 
 class MethodSettings(Schedule):
     # The chance that a training sample loses one or two modalities, redrawn at each visit.

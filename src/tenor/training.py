@@ -41,7 +41,7 @@ class Optimiser:
             "steps": weights.new_zeros(()),
         }
 
-    def step(self, loss: Tensor, epoch: int = 0) -> None:
+    def step(self, loss: Tensor, epoch: float = 0) -> None:
         if not loss.requires_grad:
             return
         schedule = self.schedule
@@ -49,10 +49,9 @@ class Optimiser:
         gradient = torch.cat([z if g is None else g.reshape(-1) for g, z in zip(parts, self._zeros, strict=True)])
         gradient *= (schedule.clip / (gradient.dot(gradient).sqrt() + 1e-6)).clamp(max=1)
         weights, momentum, variance, steps = ([tensor] for tensor in self.state.values())
-        rate = schedule.learning_rate * schedule.decay ** (epoch // schedule.decay_every)
         adamw(
             weights, [gradient], momentum, variance, [], steps, fused=True, amsgrad=False, maximize=False,
-            beta1=0.9, beta2=0.999, eps=1e-8, lr=rate, weight_decay=schedule.weight_decay,
+            beta1=0.9, beta2=0.999, eps=1e-8, lr=schedule.rate(epoch), weight_decay=schedule.weight_decay,
         )  # fmt: skip
 
 
@@ -132,9 +131,9 @@ class Run:
                 total = torch.zeros(())
                 # Seeding each epoch makes a resumed run equal to an unbroken one.
                 with seeded(self.seed, stage, epoch):
-                    for rows in np.array_split(torch.randperm(samples).numpy(), batches):
+                    for step, rows in enumerate(np.array_split(torch.randperm(samples).numpy(), batches)):
                         loss = loss_of(rows)
-                        optimiser.step(loss, epoch)
+                        optimiser.step(loss, epoch + step / batches)
                         total = total + loss.detach()
                         bar.update()
                     if not state["weights"].isfinite().all():
@@ -216,6 +215,11 @@ class Trainer:
     @property
     def device(self) -> torch.device:
         return self.train.feed.device
+
+    @property
+    def tuned(self) -> list[str]:
+        """Modalities whose encoder has seen the training labels, and so looks better there than it is."""
+        return [name for name, fingerprint in self.train.feed.store.fingerprints.items() if fingerprint.tuning]
 
     def pretrain(self, stage: str, network: Network, settings: MethodSettings) -> None:
         """Train a teacher on the complete samples, with nothing dropped."""

@@ -31,8 +31,9 @@ def _visible(source: Scorer, target: Store, method: str) -> Store:
     target = target.unlabelled().select(target.has_any(source.fingerprints))
     if not len(target):
         raise TenorError("No sample has a modality that the model reads.")
+    any_modality = find_adapter(method).learns_modalities
     target = target.only(
-        m for m, s in target.features.items() if s.present.any() and (method == "auto" or m in source.scalings)
+        m for m, s in target.features.items() if s.present.any() and (any_modality or m in source.scalings)
     )
     return target.pooled() if source.network.pooled else target
 
@@ -62,5 +63,5 @@ def run_adapter(
 ) -> tuple[Scorer, AdaptationReport]:
     visible = _visible(source, target, method)
     adapted = adapt_scorer(source, visible, method, settings, run, known)
-    report = build_report(method, source, adapted, visible, target.column(ERROR).count())
+    report = build_report(method, find_adapter(method), source, adapted, visible, target.column(ERROR).count())
     return adapted.scorer, report

@@ -18,7 +18,7 @@ import torch
 
 from tenor.adapters.base import Adapted, Adapter
 from tenor.adapters.guard import collapse
-from tenor.correction import Correction, Readout, polarity_of
+from tenor.correction import Correction, Readout, polarity_of, reader_of
 from tenor.data.scaling import Scaling
 from tenor.data.splits import shuffled_positions
 from tenor.data.store import Store
@@ -35,6 +35,7 @@ _RESCALED = 2.0  # a ratio of spreads that no change of domain explains
 # How much of the lead's correlation with the truth is taken to survive in another domain.
 _SURVIVING_RELIABILITY = 0.75
 _LEAST_RELIABILITY = 0.15
+_RELIABLE_ALONE = 0.3  # under this, muting noise would leave little more than the source's mean label
 # Features are structured if this much variance gathers along the label's direction, and noise if they keep only
 # that share of it.
 _STRUCTURED, _NOISE = 4.0, 0.15
@@ -99,7 +100,7 @@ class _Adaptation:
     def polarity(self, modalities: list[str]) -> np.ndarray:
         """The network's, from these modalities alone, after repairs."""
         scorer = replace(self.source, correction=Correction(self.correction.repairs, self.correction.muted))
-        return polarity_of(scorer.outputs(self.target.only(modalities))["prediction"])
+        return polarity_of(scorer.outputs(self.target.only(modalities))["prediction"]).astype(np.float64)
 
     def noisy_modalities(self) -> list[str]:
         profiles = self.source.profiles
@@ -236,7 +237,7 @@ class _Adaptation:
         if lead not in self.displaced:
             self.smooth(lead, own)
         self.weigh_others(lead, own)
-        self.reteach(lead, self.correction.lead_score(self.pooled, own))
+        self.reteach(lead, self.correction.lead_score(reader_of(self.pooled), torch.from_numpy(own)).numpy())
 
 
 def adapt(scorer: Scorer, target: Store, settings: AutoSettings, run: Run) -> Adapted:
@@ -244,7 +245,9 @@ def adapt(scorer: Scorer, target: Store, settings: AutoSettings, run: Run) -> Ad
         return Adapted(scorer, [], f"{len(target)} samples are too few to adapt on; it takes {settings.least_samples}.")
     # The profiles describe the network's own training data, so an earlier correction is replaced and not built on.
     adaptation = _Adaptation(scorer.corrected(None, target), target, settings, run.seed)
-    if (noisy := adaptation.noisy_modalities()) and not adaptation.is_same_domain():
+    noisy = adaptation.noisy_modalities()
+    sound = [scorer.profiles[name].reliability for name in adaptation.shifts if name not in noisy]
+    if noisy and not (adaptation.is_same_domain() and max(sound) >= _RELIABLE_ALONE):
         return Adapted(scorer, [], f"The {noisy[0]} features look like noise, and nothing else here can be relied on.")
     adaptation.run()
     if not adaptation.changes:
@@ -256,4 +259,4 @@ def adapt(scorer: Scorer, target: Store, settings: AutoSettings, run: Run) -> Ad
     return Adapted(adapted, adaptation.changes)
 
 
-AUTO = Adapter(AutoSettings, adapt, moves=None)
+AUTO = Adapter(AutoSettings, adapt, moves=None, learns_modalities=True, guards_itself=True)

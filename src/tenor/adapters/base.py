@@ -31,6 +31,8 @@ class Adapter:
     settings_type: type[Settings]
     adapt: Callable[[Scorer, Store, Any, Run], Adapted]
     moves: Group | None  # the only parameters of the network that may change
+    learns_modalities: bool = False  # it is also shown modalities that the model doesn't read
+    guards_itself: bool = False  # it discards a collapse, and knows that a repair is meant to move scores far
 
 
 def parameters_of(scorer: Scorer, group: Group) -> list[Any]:

@@ -71,7 +71,7 @@ def _fit_line(prediction: np.ndarray, labels: np.ndarray) -> np.ndarray:
     from scipy.optimize import minimize
     from scipy.special import log_softmax
 
-    polarity = polarity_of(prediction)
+    polarity = polarity_of(prediction).astype(np.float64)
     error = max(np.abs(polarity - labels).mean(), 0.1)
 
     def cost(line: np.ndarray) -> float:
@@ -140,7 +140,8 @@ def _recalibrated(scorer: Scorer, known: Store, optimism: float) -> Calibration:
     stretch = optimism * conformal_reach(np.abs(scores.score - labels) / widths.clip(min=1e-6))
     share = len(known) / (len(known) + LEAST_LABELS)
     low, high = (1 - share) * np.array(old.neutral) + share * np.array(neutral_band(scores.score, labels))
-    return Calibration({name: reach * (stretch or 1) for name, reach in old.reach.items()}, (float(low), float(high)))
+    reaches = {name: reach * (stretch or 1) for name, reach in old.reach.items()}
+    return replace(old, reach=reaches, neutral=(float(low), float(high)))
 
 
 def most_informative(scorer: Scorer, target: Store, count: int) -> np.ndarray:

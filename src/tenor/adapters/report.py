@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tenor.adapters.base import Adapted
+from tenor.adapters.base import Adapted, Adapter
 from tenor.adapters.guard import collapse, rank_agreement
 from tenor.data.labels import COMMON_RANGE, LabelRange, convert
 from tenor.data.store import Store
@@ -53,7 +53,9 @@ def _trust(scorer: Scorer, target: Store, scores: np.ndarray) -> dict[str, float
     return {name: move / max(sum(moves.values()), 1e-9) for name, move in moves.items()}
 
 
-def build_report(method: str, source: Scorer, adapted: Adapted, target: Store, unreadable: int) -> AdaptationReport:
+def build_report(
+    method: str, adapter: Adapter, source: Scorer, adapted: Adapted, target: Store, unreadable: int
+) -> AdaptationReport:
     before, after = source.score(target).score, adapted.scorer.score(target).score
     trust_before, trust_after = _trust(source, target, before), _trust(adapted.scorer, target, after)
     modalities = []
@@ -68,8 +70,7 @@ def build_report(method: str, source: Scorer, adapted: Adapted, target: Store, u
         len(target),
         adapted.changes,
         adapted.kept_source,
-        # `auto` has a guard of its own, which knows that a repair is meant to move scores far.
-        None if method == "auto" else collapse(before, after),
+        None if adapter.guards_itself else collapse(before, after),
         modalities,
         source.label_range,
         convert(before, COMMON_RANGE, source.label_range),

@@ -13,6 +13,7 @@ from tenor.evaluation.metrics import TITLES
 from tenor.methods import find_method
 from tenor.nn.network import Task
 from tenor.settings import Count, Settings, Share
+from tenor.tuning import TuningSettings, split_settings
 
 # Not a metric of predictions: how much lower the MAE of CASP's chosen pseudo-labels is than the source model's.
 PSEUDO_LABEL_GAIN = "pseudo_label_gain"
@@ -40,11 +41,16 @@ class Entry(Settings):
     name: str
     method: str = "experts"
     settings: dict[str, Any] = Field(default_factory=dict)
+    tune_text: str | None = None
     missing: str | None = None  # from the training data
     adapter: str | None = None
     adapter_settings: dict[str, Any] = Field(default_factory=dict)
     labels: int = 0  # this many of the target's training samples, as `suggest` picks them, are labelled
     baseline: str | None = None  # the row to compare with, in place of the plan's
+
+    def parsed_settings(self) -> tuple[Settings, TuningSettings | None]:
+        settings, tuning = split_settings(self.settings, self.tune_text)
+        return find_method(self.method).settings_type.parse(settings, self.method), tuning
 
 
 class Plan(Settings):
@@ -65,6 +71,12 @@ class Plan(Settings):
     @property
     def pairs(self) -> list[tuple[str, str]]:
         return self.shifts or [(name, name) for name in self.data]
+
+    @property
+    def needs_only_means(self) -> bool:
+        specs = [*self.conditions, *(entry.missing for entry in self.methods)]
+        needs_steps = any(Missing.parse(spec).step_rate for spec in specs)
+        return not needs_steps and all(find_method(entry.method).pooled for entry in self.methods)
 
     def baseline_of(self, entry: Entry) -> str:
         return entry.baseline or self.baseline or self.methods[0].name
@@ -97,7 +109,7 @@ def read_plan(path: Path) -> Plan:
             f"{path}: {where}{': ' * bool(where)}{problem['msg'].removeprefix('Value error, ')}."
         ) from None
     for entry in plan.methods:
-        find_method(entry.method).settings_type.parse(entry.settings, entry.method)
+        entry.parsed_settings()
         if entry.adapter:
             find_adapter(entry.adapter).settings_type.parse(entry.adapter_settings, entry.adapter)
     for spec in (*plan.conditions, *(entry.missing for entry in plan.methods)):

@@ -2,13 +2,11 @@
 
 import json
 import multiprocessing
-import os
 import shutil
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -26,6 +24,7 @@ from tenor.benchmarking.alterations import alter
 from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, Data, Entry, Plan, read_plan
 from tenor.benchmarking.summary import Outcome, summarise
 from tenor.benchmarking.tables import write_tables
+from tenor.cluster import Cluster
 from tenor.data.fingerprint import digest
 from tenor.data.missing import Missing
 from tenor.data.store import Store
@@ -33,11 +32,12 @@ from tenor.device import choose_device
 from tenor.errors import TenorError
 from tenor.extractors.pipeline import Extraction
 from tenor.files import PathLike, atomic_write, write_text
-from tenor.methods import find_method
-from tenor.preparation import Input, lose, report_unreadable
+from tenor.preparation import Input, encoded_anew, lose, report_unreadable
+from tenor.processes import leave_with_parent
 from tenor.progress import progress
 from tenor.scorer import Scorer
 from tenor.training import Run
+from tenor.tuning import frozen_part
 
 _TIMED_SAMPLES = 256
 _EXTRACTION_FIELDS = {"input", "feature", "features", "text_encoder", "label_range", "without"}
@@ -62,11 +62,8 @@ class Workspace:
     stores: dict[str, Path]
 
     @classmethod
-    def prepare(cls, plan: Plan, root: Path, out: Path, device: torch.device) -> "Workspace":
-        specs = [*plan.conditions, *(entry.missing for entry in plan.methods)]
-        needs_steps = any(Missing.parse(spec).step_rate for spec in specs)
-        pooled = not needs_steps and all(find_method(entry.method).pooled for entry in plan.methods)
-        stores = {}
+    def prepare(cls, plan: Plan, root: Path, out: Path, device: torch.device, cluster: Cluster | None) -> "Workspace":
+        stores, pooled = {}, plan.needs_only_means
         for name, data in plan.data.items():
             source, feature = root / data.input, {modality: root / path for modality, path in data.feature.items()}
             stamps = [_stamp(path) for path in (source, *feature.values())]
@@ -75,7 +72,7 @@ class Workspace:
                 read = Input.read(
                     source, {"feature": feature, "label_range": data.label_range, "without": data.without}
                 )
-                store = read.with_recipe(data.features, data.text_encoder, Extraction(device, pooled))
+                store = read.with_recipe(data.features, data.text_encoder, Extraction(device, pooled, cluster=cluster))
                 report_unreadable(store)
                 store.save(stores[name])
         return cls(plan, out, device, stores)
@@ -87,12 +84,9 @@ class Workspace:
         return digest(self.stores[name].name, self.plan.data[name].model_dump())
 
     def model_path(self, source: str, entry: Entry, seed: int) -> Path:
-        settings = find_method(entry.method).settings_type.parse(entry.settings, entry.method).model_dump()
-        return (
-            self.out
-            / "models"
-            / digest(self._data_key(source), entry.method, settings, entry.missing, self.plan.task, seed)
-        )
+        settings, tuning = entry.parsed_settings()
+        parts = [self._data_key(source), entry.method, settings.model_dump(), entry.missing, self.plan.task, seed]
+        return self.out / "models" / digest(*parts, *([entry.tune_text, tuning.model_dump()] if tuning else []))
 
     def result_path(self, source: str, target: str, entry: Entry, seed: int) -> Path:
         adapter = (
@@ -110,10 +104,12 @@ class Workspace:
     def trained(self, source: str, entry: Entry, seed: int) -> Scorer:
         path = self.model_path(source, entry, seed)
         if not path.exists():
+            started, (settings, tuning) = time.perf_counter(), entry.parsed_settings()
             store = Input(self.store(source), True, {}).for_training().store
-            store = lose(store, Missing.parse(entry.missing), seed, self.device)
-            started = time.perf_counter()
-            scorer = fitting.fit(store, entry.method, self.plan.task, entry.settings, self._run(seed), self.device)
+            if entry.tune_text and tuning:
+                store = encoded_anew(store, frozen_part(entry.tune_text, tuning), Extraction(self.device))
+            store, run = lose(store, Missing.parse(entry.missing), seed, self.device), self._run(seed)
+            scorer = fitting.fit(store, entry.method, self.plan.task, settings.model_dump(), run, self.device, tuning)
             write_text(path.with_suffix(".json"), json.dumps({"training_seconds": time.perf_counter() - started}))
             model_file.save(scorer, path)
         return model_file.load(path, self.device)
@@ -125,7 +121,9 @@ class Workspace:
         adapted = adapt_scorer(scorer, train, adapter, settings, self._run(seed))
         before = scorer.score(train).score
         notes: dict[str, Any] = {"kept_source": adapted.kept_source is not None}
-        notes["collapsed"] = adapter != "auto" and collapse(before, adapted.scorer.score(train).score) is not None
+        notes["collapsed"] = not find_adapter(adapter).guards_itself and bool(
+            collapse(before, adapted.scorer.score(train).score)
+        )
         if "selected" in adapted.details:
             labels, chosen = train.common_labels(), adapted.details["selected"]
             error = np.nanmean(np.abs(adapted.details["pseudo_label"] - labels)[chosen])
@@ -137,11 +135,15 @@ class Workspace:
             notes["kept_source"] = False
         return adapted.scorer, notes
 
+    def _for_model(self, scorer: Scorer, store: Store) -> Store:
+        read = Input(store, True, {"assume_same_features": self.plan.assume_same_features})
+        return read.for_model(scorer, Extraction(self.device, self.plan.needs_only_means), also_new=True)
+
     def predict(self, source: str, target: str, entry: Entry, seed: int) -> None:
         scorer, notes = self.trained(source, entry, seed), dict[str, Any]()
-        read = Input(self.store(target), True, {"assume_same_features": self.plan.assume_same_features})
-        store = read.for_model(scorer, Extraction(self.device), also_new=True)
-        if entry.adapter or entry.labels:
+        adapts = bool(entry.adapter or entry.labels)
+        store = self._for_model(scorer, self.store(target) if adapts else self.store(target).split(self.plan.split))
+        if adapts:
             scorer, notes = self._adapted(scorer, store, entry, seed)
         test, tables = store.split(self.plan.split).labelled(), []
         for condition in self.plan.conditions:
@@ -156,7 +158,7 @@ class Workspace:
         """Timed once all runs are over, so that none competes with it."""
         seeds = self.plan.seeds
         scorer, test = self.trained(source, entry, seeds[0]), self.store(source).split(self.plan.split)
-        test, seconds = test.select(np.arange(len(test))[:_TIMED_SAMPLES]), []
+        test, seconds = self._for_model(scorer, test.select(np.arange(len(test))[:_TIMED_SAMPLES])), []
         for _ in range(3):
             started = time.perf_counter()
             scorer.score(test)
@@ -180,21 +182,17 @@ def _predict_all(workspace: Workspace, cells: list[Cell]) -> int:
 
 def _start_worker(threads: int) -> None:
     torch.set_num_threads(threads)
-    parent = multiprocessing.parent_process()
-
-    def leave_with_parent() -> None:
-        if parent is not None:
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+    leave_with_parent()
 
 
-def _run_cells(workspace: Workspace, cells: list[Cell], jobs: int) -> None:
+def _run_cells(workspace: Workspace, cells: list[Cell], jobs: int, cluster: Cluster | None) -> None:
     by_model: dict[Path, list[Cell]] = {}
     for source, target, entry, seed in cells:
         if not workspace.result_path(source, target, entry, seed).exists():
             by_model.setdefault(workspace.model_path(source, entry, seed), []).append((source, target, entry, seed))
+    if cluster:
+        list(cluster.map(partial(_predict_all, workspace), by_model.values(), "Benchmark"))
+        return
     with progress(None, "Benchmark", sum(map(len, by_model.values()))) as bar:
         if jobs == 1 or len(by_model) < 2:
             for group in by_model.values():
@@ -219,13 +217,19 @@ def _claim(folder: Path) -> None:
 
 
 def benchmark(
-    plan: PathLike, out: PathLike, *, data: PathLike | None = None, jobs: int = 1, device: str | None = None
+    plan: PathLike,
+    out: PathLike,
+    *,
+    data: PathLike | None = None,
+    jobs: int = 1,
+    device: str | None = None,
+    ray: str | bool | None = None,
 ) -> Path:
     """Run what is not yet done of a plan, write its tables and plots into `out`, and return the Markdown file.
 
     The plan's paths start from `data`, or from its own folder.
     """
-    path, folder = Path(plan), Path(out)
+    path, folder = Path(plan), Path(out).absolute()
     parsed = read_plan(path)
     _claim(folder)
     try:
@@ -233,9 +237,11 @@ def benchmark(
     except Timeout:
         raise TenorError(f"Another benchmark is running in {folder}.") from None
     with lock:
-        workspace = Workspace.prepare(parsed, Path(data or path.parent), folder, choose_device(device))
+        chosen = choose_device(device)
+        cluster = Cluster.connect(ray, chosen)
+        workspace = Workspace.prepare(parsed, Path(data or path.parent), folder, chosen, cluster)
         cells = [(*pair, entry, seed) for pair, entry, seed in product(parsed.pairs, parsed.methods, parsed.seeds)]
-        _run_cells(workspace, cells, jobs)
+        _run_cells(workspace, cells, jobs, cluster)
         shutil.rmtree(folder / "checkpoints", ignore_errors=True)
         outcomes = [
             Outcome(

@@ -17,13 +17,14 @@ class _Notices(logging.Handler):
 
 def main() -> None:
     from tenor.cli.commands import app
+    from tenor.cli.options import with_ray_address
 
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        app(prog_name="tenor")
+        app(with_ray_address(sys.argv[1:]), prog_name="tenor")
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

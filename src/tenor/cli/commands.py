@@ -14,6 +14,9 @@ from tenor.progress import log
 from tenor.reports.text import description_lines, evaluation_text, frame_text
 
 if TYPE_CHECKING:
+    import polars as pl
+
+    from tenor.adapters.report import AdaptationReport
     from tenor.preparation import Reading
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -48,6 +51,21 @@ def _exit_if_unreadable(unreadable: int, rows: int | None = None) -> None:
         raise Exit(2 if unreadable == rows else 1)
 
 
+def _show_table(table: "pl.DataFrame", out: Path | None) -> None:
+    from tenor.reports.tables import write_table
+
+    write_table(table, out) if out else print(frame_text(table))
+
+
+def _show_adaptation(result: "AdaptationReport", page: Path | None) -> None:
+    from tenor.reports.adaptation import adaptation_text
+    from tenor.reports.pages import adaptation_page
+
+    print(adaptation_text(result))
+    if page:
+        write_text(page, adaptation_page(result))
+
+
 @app.command()
 def predict(
     inputs: Annotated[list[Path] | None, Argument(metavar="[INPUT]...", help=o.INPUT_HELP)] = None,
@@ -61,13 +79,14 @@ def predict(
     column: o.Column = None,
     assume_same_features: o.AssumeSame = False,
     device: o.Device = None,
+    ray: o.Ray = None,
     force: o.Force = False,
 ) -> None:
     """Score texts, recordings, videos and pictures."""
     import polars as pl
 
     from tenor.data.readers.inputs import is_media, media_column
-    from tenor.reports.tables import check_suffix, write_table
+    from tenor.reports.tables import check_suffix
 
     inputs, reading = inputs or [], o.reading(feature, column, without, assume_same=assume_same_features)
     if not inputs and not text:
@@ -81,11 +100,10 @@ def predict(
     elif text:
         sources.append({"text": [typed.encode(errors="replace").decode() for typed in text]})
     loaded = tenor.load(model, device)
-    table = pl.concat([loaded.predict(source, split=split, **reading) for source in sources], how="diagonal_relaxed")
-    if out:
-        write_table(table, out)
-    else:
-        print(frame_text(table))
+    table = pl.concat(
+        [loaded.predict(source, split=split, ray=ray, **reading) for source in sources], how="diagonal_relaxed"
+    )
+    _show_table(table, out)
     if report:
         from tenor.reports.pages import prediction_page
 
@@ -108,13 +126,20 @@ def extract(
     column: o.Column = None,
     without: o.Without = None,
     label_range: o.LabelRange = None,
+    model: Annotated[
+        Path | None, Option(help="Make this model's own features; `bundled` names the bundled one.")
+    ] = None,
     device: o.Device = None,
+    ray: o.Ray = None,
     force: o.Force = False,
 ) -> None:
     """Turn an input into a store of features."""
     reading = o.reading(feature, column, without, label_range)
-    _check_outputs([out], force, reading, source)
-    store = tenor.extract(source, features=features, text_encoder=text_encoder, device=device, **reading)
+    _check_outputs([out], force, reading, source, model)
+    model = BUNDLED_MODEL if model == Path("bundled") and not model.exists() else model
+    store = tenor.extract(
+        source, features=features, text_encoder=text_encoder, model=model, device=device, ray=ray, **reading
+    )
     store.save(out)
     log.info("Wrote %s: %d samples with %s.", out, len(store), ", ".join(store.features))
     _exit_if_unreadable(store.describe()["unreadable"])
@@ -132,6 +157,9 @@ def train(
     ] = None,
     epochs: Annotated[int | None, Option(help="The same as --set epochs=N.")] = None,
     missing: o.Missing = None,
+    tune_text: Annotated[
+        str | None, Option(metavar="NAME", help="Fine-tune this text encoder. Its settings are --set tune.KEY=VALUE.")
+    ] = None,
     seed: o.Seed = 0,
     settings: o.Set = None,
     features: o.Features = "default",
@@ -155,6 +183,7 @@ def train(
         seed=seed,
         features=features,
         text_encoder=text_encoder,
+        tune_text=tune_text,
         device=device,
         **reading,
     )
@@ -186,31 +215,26 @@ def adapt(
     force: o.Force = False,
 ) -> None:
     """Adapt a model to unlabelled samples from a new domain."""
-    from tenor.reports.tables import SUFFIXES, write_table
+    from tenor.reports.tables import SUFFIXES
 
     reading = o.reading(feature, column, without, label_range, assume_same_features)
     if out is None and not suggest:
         raise TenorError("Name the adapted model's file with --out.")
     _check_outputs([out, report], force, reading, source, model, labels)
     loaded = tenor.load(model, device)
-    if out is not None and not (suggest and out.suffix.lower() in SUFFIXES):
-        from tenor.reports.adaptation import adaptation_text
-
+    table_out = out if suggest and out and out.suffix.lower() in SUFFIXES else None
+    unreadable = 0
+    if out and not table_out:
         changes = o.pairs(settings, "--set")
         loaded, result = tenor.adapt(
             loaded, source, method=method, split=split, labels=labels, settings=changes, seed=seed, **reading
         )
         loaded.save(out)
-        print(adaptation_text(result))
-        if report:
-            from tenor.reports.pages import adaptation_page
-
-            write_text(report, adaptation_page(result))
-        if not suggest:
-            return _exit_if_unreadable(result.unreadable)
-        out = None
-    table = tenor.suggest(loaded, source, suggest or 0, split=split, **reading)
-    return write_table(table, out) if out else print(frame_text(table))
+        _show_adaptation(result, report)
+        unreadable = result.unreadable
+    if suggest:
+        _show_table(tenor.suggest(loaded, source, suggest, split=split, **reading), table_out)
+    _exit_if_unreadable(unreadable)
 
 
 @app.command()
@@ -244,9 +268,38 @@ def benchmark(
     ] = None,
     jobs: Annotated[int, Option(min=1, help="How many processes share the runs.")] = 1,
     device: o.Device = None,
+    ray: o.Ray = None,
 ) -> None:
     """Run a plan of experiments, and write tables and plots."""
-    print(tenor.benchmark(plan, out, data=data, jobs=jobs, device=device).read_text(encoding="utf-8"))
+    print(tenor.benchmark(plan, out, data=data, jobs=jobs, device=device, ray=ray).read_text(encoding="utf-8"))
+
+
+@app.command()
+def serve(
+    model: o.Model = None,
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs TENOR_TOKEN.")] = "127.0.0.1",
+    token: Annotated[str | None, Option(envvar="TENOR_TOKEN", help="Clients must send this bearer token.")] = None,
+    allow_host: Annotated[list[str] | None, Option(metavar="NAME", help="A name by which clients reach it.")] = None,
+    max_upload: Annotated[int, Option(min=1, metavar="MB", help="The largest request with files.")] = 512,
+    device: o.Device = None,
+) -> None:
+    """Score over HTTP, with a page to try it in a browser."""
+    tenor.serve(
+        model, host=host, port=port, token=token, allow_hosts=allow_host or (), max_upload=max_upload, device=device
+    )
+
+
+@app.command()
+def export(
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    model: o.Model = None,
+    force: o.Force = False,
+) -> None:
+    """Write a model's network as ONNX."""
+    check_output(out, force, [model, BUNDLED_MODEL])
+    tenor.load(model, "cpu").export(out)
+    log.info("Wrote %s.", out)
 
 
 @app.command()

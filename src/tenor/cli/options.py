@@ -1,5 +1,8 @@
 """Options that several commands share."""
 
+import os
+import re
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,9 +30,22 @@ Feature = Annotated[list[str] | None, Option(metavar="MODALITY=PATH", help="Read
 Column = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="Your name for a column, as in text=Review.")]
 Without = Annotated[list[str] | None, Option(metavar="MODALITY", help="Ignore a modality.")]
 LabelRange = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="The ends of the labels' scale.")]
+Ray = Annotated[
+    str | None,
+    Option(metavar="[ADDRESS]", help="Share the work among a Ray cluster's workers; by default a local one."),
+]
 AssumeSame = Annotated[
     bool, Option("--assume-same-features", help="Accept features of the right width from another extractor.")
 ]
+
+
+def with_ray_address(arguments: list[str]) -> list[str]:
+    """Typer has no option whose value is optional, so a bare --ray is given one."""
+    filled = []
+    for argument, following in zip_longest(arguments, arguments[1:], fillvalue=""):
+        is_bare = argument == "--ray" and not re.fullmatch(r"auto|local|\w+://.+|.+:\d+", following)
+        filled.append(f"--ray={os.environ.get('RAY_ADDRESS', 'local')}" if is_bare else argument)
+    return filled
 
 
 def pairs(typed: list[str] | None, option: str) -> dict[str, str]:

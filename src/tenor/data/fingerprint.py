@@ -2,8 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def digest(*parts: object) -> str:
@@ -23,14 +26,19 @@ class Fingerprint:
     revision: str = ""
     options: dict[str, Any] = field(default_factory=dict)
     commit: str = field(default="", compare=False)
+    # A tuned encoder's updates, which a model file holds as arrays. `options` has their digest.
+    tuning: "dict[str, np.ndarray]" = field(default_factory=dict, compare=False, repr=False)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
     @property
     def key(self) -> str:
         return digest(self.extractor, self.revision, self.options)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in vars(self).items() if name != "tuning"}
 
     def __str__(self) -> str:
-        details = " ".join(filter(None, [self.name, self.revision[:8]]))
+        details = " ".join(filter(None, [self.name, self.revision[:8], "tuned" * ("tuning" in self.options)]))
         return f"{self.extractor} ({details})" if details else self.extractor

@@ -1,17 +1,20 @@
 """Label ranges, and the common scale on which every network works."""
 
+from typing import Any, TypeVar
+
 import numpy as np
 
 from tenor.errors import TenorError
 
 LabelRange = tuple[float, float]
+Values = TypeVar("Values", bound=Any)  # an array or a tensor
 
 CLASSES = ("negative", "neutral", "positive")
 LIMIT = 3.0
 COMMON_RANGE: LabelRange = (-LIMIT, LIMIT)
 
 
-def convert(values: np.ndarray, source: LabelRange, target: LabelRange = COMMON_RANGE) -> np.ndarray:
+def convert(values: Values, source: LabelRange, target: LabelRange = COMMON_RANGE) -> Values:
     """Map values linearly from one range to another; the middle of a range is neutral."""
     if tuple(source) == tuple(target):
         return values

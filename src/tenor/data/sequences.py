@@ -28,8 +28,7 @@ class Sequences:
         cls, sequences: Iterable[np.ndarray | None], name: str = "features", width: int | None = None
     ) -> "Sequences":
         writer = SequenceWriter(name, width)
-        for sequence in sequences:
-            writer.append(sequence)
+        writer.extend(sequences)
         return writer.finish()
 
     @classmethod
@@ -98,6 +97,10 @@ class SequenceWriter:
         self._width = width
         self._lengths: list[int] = []
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(cache_folder()))  # noqa: SIM115
+
+    def extend(self, sequences: Iterable[np.ndarray | None]) -> None:
+        for sequence in sequences:
+            self.append(sequence)
 
     def append(self, sequence: np.ndarray | None) -> None:
         """Infinities become NaN, which means unknown. A step with no known value is dropped."""

@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import polars as pl
 from tenor.data import container
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.labels import LabelRange, check_range, convert, infer_range
-from tenor.data.sequences import Sequences
+from tenor.data.sequences import Sequences, SequenceWriter
 from tenor.data.splits import draw_splits, split_name
 from tenor.errors import TenorError, some_of
 from tenor.files import PathLike
@@ -208,17 +208,24 @@ class Store:
         )
 
 
-def concatenate(stores: Sequence[Store]) -> Store:
-    """The samples of several stores, which must agree on what made each modality, in the first one's label range."""
+def concatenate(stores: Iterable[Store]) -> Store:
+    """The samples of several stores, which must agree on what made each modality, in the first one's label range.
+
+    Each store's features are needed only until the next one is taken.
+    """
     fingerprints: dict[str, Fingerprint] = {}
-    for name, fingerprint in (item for store in stores for item in store.fingerprints.items()):
-        if fingerprints.setdefault(name, fingerprint) != fingerprint:
-            raise TenorError(f"These inputs' {name} features differ: {fingerprints[name]} and {fingerprint}.")
-
-    def steps(name: str) -> Iterator[np.ndarray | None]:
-        for store in stores:
-            yield from store.features.get(name, [None] * len(store))
-
-    samples = pl.concat([store.samples for store in stores], how="diagonal_relaxed")
-    features = {name: Sequences.of(steps(name), name) for name in fingerprints}
-    return Store(samples, features, fingerprints, stores[0].label_range, stores[0].labels_are_classes)
+    writers: dict[str, SequenceWriter] = {}
+    tables: list[Store] = []
+    for store in stores:
+        for name, fingerprint in store.fingerprints.items():
+            if fingerprints.setdefault(name, fingerprint) != fingerprint:
+                raise TenorError(f"These inputs' {name} features differ: {fingerprints[name]} and {fingerprint}.")
+            if name not in writers:
+                writers[name] = SequenceWriter(name)
+                writers[name].extend([None] * sum(map(len, tables)))
+        for name, writer in writers.items():
+            writer.extend(store.features.get(name, [None] * len(store)))
+        tables.append(store.only([]))
+    samples = pl.concat([table.samples for table in tables], how="diagonal_relaxed")
+    features = {name: writer.finish() for name, writer in writers.items()}
+    return replace(tables[0], samples=samples, features=features, fingerprints=fingerprints)

@@ -31,10 +31,12 @@ class FeatureCache:
 
 
 @contextmanager
-def open_cache() -> Iterator[FeatureCache]:
+def open_cache(lasting: bool = True) -> Iterator[FeatureCache]:
+    """Unless `lasting`, it is SQLite's nameless database, which starts empty and goes when it is closed."""
     path = cache_folder() / "features.sqlite"
-    path.touch(mode=0o600)
-    connection = sqlite3.connect(path, timeout=600)
+    if lasting:
+        path.touch(mode=0o600)
+    connection = sqlite3.connect(path if lasting else "", timeout=600)
     try:
         connection.execute("PRAGMA page_size = 16384")
         connection.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL)")

@@ -1,18 +1,31 @@
 """BERT and RoBERTa on packed tokens, straight from a safetensors file.
 
-Nothing is spent on padding, the vocabulary's embeddings stay on disk until used, and transformers,
-which takes seconds to import, is not needed. A test holds the output equal to transformers'.
+Nothing is spent on padding, weights stay on disk until used, and transformers, which takes seconds to
+import, is not needed. A test holds the output equal to transformers'.
 """
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from safetensors import safe_open
-from safetensors.torch import load_file
 from torch import Tensor
+
+from tenor.extractors.backbone import Update, Windows, tuned_weight
+from tenor.extractors.int8 import Int8Linear, outlying_channels
+
+# Model files hold the names on the left. Query, key and value run as one layer.
+_LINEARS = {
+    "project": ("attention.self.query", "attention.self.key", "attention.self.value"),
+    "attention_output": ("attention.output.dense",),
+    "expand": ("intermediate.dense",),
+    "output": ("output.dense",),
+}
 
 
 def supports(folder: Path, config: dict[str, Any]) -> bool:
@@ -31,55 +44,94 @@ def _plain_name(name: str) -> str:
 
 
 class PackedBert:
-    def __init__(self, folder: Path, config: dict[str, Any], device: torch.device) -> None:
-        self._config = config
-        self._device = device
-        self._file = folder / "model.safetensors"
-        stored = load_file(self._file)
-        self._vocabulary = next(name for name in stored if name.endswith("embeddings.word_embeddings.weight"))
-        del stored[self._vocabulary]
-        self._weights = {_plain_name(name): tensor.to(device, torch.float32) for name, tensor in stored.items()}
-        self._first_position = 0 if config["model_type"] == "bert" else config.get("pad_token_id", 1) + 1
+    """Each linear layer is made when it first runs. In 8 bits that is on `probe`, so no user's text shapes it."""
 
-    def __call__(self, windows: list[list[int]]) -> Tensor:
-        """Token ids, sorted by length, to their final states laid end to end: (tokens, width)."""
-        ids = torch.tensor([token for window in windows for token in window])
-        positions = torch.cat([torch.arange(len(window), device=self._device) for window in windows])
+    def __init__(
+        self,
+        folder: Path,
+        config: dict[str, Any],
+        device: torch.device,
+        bits: int,
+        tuning: Mapping[str, np.ndarray],
+        probe: Windows,
+    ) -> None:
+        self._config, self._device, self._bits, self._tuning = config, device, bits, tuning
+        self._file = folder / "model.safetensors"
+        with safe_open(self._file, "pt") as file:
+            self._stored_names = {_plain_name(name): name for name in file.keys()}  # noqa: SIM118
+            self._norms = {
+                plain: file.get_tensor(name).to(device, torch.float32, copy=True)
+                for plain, name in self._stored_names.items()
+                if "LayerNorm" in plain
+            }
+        self._first_position = 0 if config["model_type"] == "bert" else config.get("pad_token_id", 1) + 1
+        self._linears: dict[str, Callable[[Tensor], Tensor]] = {}
+        if bits == 8:
+            with torch.no_grad():
+                self.lower(probe, config["num_hidden_layers"])
+
+    def linear_shapes(self, depth: int) -> dict[str, tuple[int, int]]:
+        width, hidden = self._config["hidden_size"], self._config["intermediate_size"]
+        shapes = zip(_LINEARS, [(3 * width, width), (width, width), (hidden, width), (width, hidden)], strict=True)
+        layers = range(depth, self._config["num_hidden_layers"])
+        return {f"{layer}.{role}": shape for role, shape in shapes for layer in layers}
+
+    def lower(self, windows: Windows, depth: int) -> Tensor:
+        lengths = [len(window) for window in windows]
+        rows = {
+            "word": np.concatenate(windows),
+            "token_type": np.zeros(1, np.int64),
+            "position": np.concatenate([np.arange(length) for length in lengths]) + self._first_position,
+        }
         # Mapped anew for each pass: a multilingual vocabulary is most of the file, and would creep into memory.
         with safe_open(self._file, "pt") as file:
-            states = file.get_tensor(self._vocabulary)[ids].to(self._device, torch.float32)
-        states += self._weights["embeddings.token_type_embeddings.weight"][0]
-        states += self._weights["embeddings.position_embeddings.weight"][positions + self._first_position]
-        states = self._norm("embeddings", states)
-        runs = [(len(list(run)), length) for length, run in groupby(map(len, windows))]
-        # Reused by every layer: fresh memory of this size costs a page fault per 4 kB.
-        projected = states.new_empty(3, *states.shape)
-        hidden = states.new_empty(len(states), self._config["intermediate_size"])
-        for index in range(self._config["num_hidden_layers"]):
-            layer = f"encoder.layer.{index}"
-            for part, out in zip(("query", "key", "value"), projected, strict=True):
-                self._linear(f"{layer}.attention.self.{part}", states, out)
-            states = self._add_and_norm(f"{layer}.attention.output", self._attend(projected, runs), states)
-            torch.ops.aten.gelu_(self._linear(f"{layer}.intermediate.dense", states, hidden))
-            states = self._add_and_norm(f"{layer}.output", hidden, states)
+            word, kind, position = (
+                file.get_tensor(self._stored_names[f"embeddings.{name}_embeddings.weight"])[index].float()
+                for name, index in rows.items()
+            )
+        states = self._norm("embeddings", (word + kind + position).to(self._device))
+        return self._advance(states, lengths, range(depth), None)
+
+    def upper(self, states: Tensor, lengths: list[int], depth: int, update: Update | None = None) -> Tensor:
+        return self._advance(states, lengths, range(depth, self._config["num_hidden_layers"]), update)
+
+    def _advance(self, states: Tensor, lengths: list[int], layers: range, update: Update | None) -> Tensor:
+        runs = [(len(list(run)), length) for length, run in groupby(lengths)]
+
+        def linear(layer: int, role: str, inputs: Tensor) -> Tensor:
+            outputs = self._linear(layer, role, inputs)(inputs)
+            return update(f"{layer}.{role}", inputs, outputs) if update else outputs
+
+        for layer in layers:
+            attended = linear(layer, "attention_output", self._attend(linear(layer, "project", states), runs))
+            states = self._norm(f"encoder.layer.{layer}.attention.output", attended.add_(states))
+            hidden = linear(layer, "expand", states)
+            hidden = F.gelu(hidden) if hidden.requires_grad else torch.ops.aten.gelu_(hidden)
+            states = self._norm(f"encoder.layer.{layer}.output", linear(layer, "output", hidden).add_(states))
         return states
 
     def _attend(self, projected: Tensor, runs: list[tuple[int, int]]) -> Tensor:
-        """Attention within each window, one call per run of equal lengths. It overwrites the queries."""
-        heads = self._config["num_attention_heads"]
-        parts = projected.split([count * length for count, length in runs], dim=1)
-        for (count, length), part in zip(runs, parts, strict=True):
-            query, key, value = part.view(3, count, length, heads, -1).transpose(2, 3)
-            query.copy_(F.scaled_dot_product_attention(query, key, value))
-        return projected[0]
+        """Attention within each window, one call per run of equal lengths."""
+        heads, results = self._config["num_attention_heads"], []
+        for (count, length), part in zip(runs, projected.split([n * length for n, length in runs]), strict=True):
+            query, key, value = part.view(count, length, 3, heads, -1).permute(2, 0, 3, 1, 4)
+            results.append(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).reshape(len(part), -1))
+        return torch.cat(results)
 
-    def _linear(self, name: str, inputs: Tensor, out: Tensor) -> Tensor:
-        return torch.addmm(self._weights[f"{name}.bias"], inputs, self._weights[f"{name}.weight"].T, out=out)
+    def _linear(self, layer: int, role: str, inputs: Tensor) -> Callable[[Tensor], Tensor]:
+        name = f"{layer}.{role}"
+        if name not in self._linears:
+            with safe_open(self._file, "pt") as file, torch.no_grad():
 
-    def _add_and_norm(self, name: str, inputs: Tensor, residual: Tensor) -> Tensor:
-        residual += self._weights[f"{name}.dense.bias"]
-        return self._norm(name, residual.addmm_(inputs, self._weights[f"{name}.dense.weight"].T))
+                def read(kind: str) -> Tensor:
+                    names = (self._stored_names[f"encoder.layer.{layer}.{part}.{kind}"] for part in _LINEARS[role])
+                    return torch.cat([file.get_tensor(stored) for stored in names]).to(self._device, torch.float32)
+
+                weight, bias = tuned_weight(name, read("weight"), self._tuning), read("bias")
+                exact = partial(F.linear, weight=weight, bias=bias)
+                self._linears[name] = Int8Linear(weight, bias, outlying_channels(inputs)) if self._bits == 8 else exact
+        return self._linears[name]
 
     def _norm(self, name: str, states: Tensor) -> Tensor:
-        weight, bias = self._weights[f"{name}.LayerNorm.weight"], self._weights[f"{name}.LayerNorm.bias"]
+        weight, bias = self._norms[f"{name}.LayerNorm.weight"], self._norms[f"{name}.LayerNorm.bias"]
         return F.layer_norm(states, weight.shape, weight, bias, self._config.get("layer_norm_eps", 1e-12))

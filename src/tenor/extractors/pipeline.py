@@ -1,18 +1,21 @@
 """From a manifest's raw text and media to features: cached, resumable, and row by row in its errors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import polars as pl
 import torch
 
+from tenor.cluster import Cluster
 from tenor.data.fingerprint import Fingerprint, digest
 from tenor.data.readers.manifest import MEDIA
 from tenor.data.sequences import Sequences, mean_step
-from tenor.data.store import ERROR, Store
+from tenor.data.store import ERROR, Store, concatenate
 from tenor.errors import PretrainedUnavailable, UnreadableMedia
 from tenor.extractors.cache import FeatureCache, open_cache
 from tenor.extractors.recipes import TRANSCRIBER, Recipe, media_extractor
@@ -30,6 +33,14 @@ _READS = {
     "face": ("video", "image"),
     "picture": ("image",),
 }
+_CLIPS_PER_PIECE, _TEXTS_PER_PIECE = 16, 1024
+_HAS_FEATURES = "tenor_has_features"
+
+T = TypeVar("T")
+
+
+def _has_media(samples: pl.DataFrame) -> bool:
+    return any(column in samples.columns for column in MEDIA)
 
 
 def _clip(row: dict[str, Any], columns: Sequence[str]) -> "Clip | None":
@@ -44,21 +55,82 @@ def _clip(row: dict[str, Any], columns: Sequence[str]) -> "Clip | None":
     return Clip(row[column], row.get("start") or 0.0, row.get("end"), half)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Extraction:
-    """One pass over a store's raw input."""
+    """How a store's raw input is turned into features."""
 
     device: torch.device
     pooled: bool = False  # keep only each sequence's mean
     timeline: bool = False  # give a long recording without text or label a row per segment
     carry_on: bool = False  # leave out a modality whose pretrained files are unavailable
-    _errors: dict[int, str] = field(default_factory=dict)
+    cached: bool = True  # use and fill the feature cache
+    cluster: Cluster | None = None
 
     def run(self, store: Store, recipe: Recipe) -> Store:
         """Add the recipe's modalities. A row whose input can't be read gets an error and no features."""
-        has_media = any(column in store.samples.columns for column in MEDIA)
-        if has_media and self.timeline and recipe:
+        if not recipe:
+            return store
+        if self.timeline and _has_media(store.samples):
             store = self._cut_recordings(store)
+        raw = store.samples.drop(ERROR, strict=False)
+        parts = self._each(partial(_extract, replace(self, cluster=None), recipe), raw, "Extracting")
+        made = concatenate(parts) if self.cluster else next(parts)
+        features = store.features | made.only(recipe).features
+        if (errors := made.column(ERROR)).count():
+            features = {name: sequences.only(errors.is_null().to_numpy()) for name, sequences in features.items()}
+        samples = store.samples.with_columns(
+            made.samples.select(pl.selectors.by_name("text", ERROR, require_all=False))
+        )
+        return replace(store, samples=samples, features=features, fingerprints=store.fingerprints | made.fingerprints)
+
+    def _each(self, work: Callable[[pl.DataFrame], T], samples: pl.DataFrame, description: str) -> Iterator[T]:
+        """All samples in one piece, or on a cluster in pieces that are quick to redo."""
+        if self.cluster is None:
+            return iter([work(samples)])
+        most = _CLIPS_PER_PIECE if _has_media(samples) else _TEXTS_PER_PIECE
+        size = int(np.clip(len(samples) / (4 * self.cluster.workers), 1, most))
+        return self.cluster.map(work, samples.iter_slices(size), description)
+
+    def _cut_recordings(self, store: Store) -> Store:
+        marked = store.samples.with_columns(pl.Series(_HAS_FEATURES, store.has_any()))
+        spans = list(chain.from_iterable(self._each(_spans, marked, "Finding pauses")))
+        if all(len(parts) == 1 for parts in spans):
+            return store
+        store = store.select(np.arange(len(store)).repeat([len(parts) for parts in spans]))
+        starts, ends = zip(*chain.from_iterable(spans), strict=True)
+        times = {"start": pl.Series(starts, dtype=pl.Float64), "end": pl.Series(ends, dtype=pl.Float64)}
+        return replace(store, samples=store.samples.with_columns(**times))
+
+
+def _spans(samples: pl.DataFrame) -> list[list[tuple[float | None, float | None]]]:
+    """Each row's own start and end, or its segments' if it is a long recording about which nothing is known."""
+    from tenor.extractors.speech import segments
+
+    spans = []
+    for row in progress(samples.iter_rows(named=True), "Finding pauses", len(samples)):
+        clip = _clip(row, ("audio", "video"))
+        whole = row.get("text") or row.get("label") is not None or row[_HAS_FEATURES]
+        try:
+            parts = [] if whole or clip is None else segments(clip)
+        except UnreadableMedia:
+            parts = []  # the extractors meet the same error and report it
+        spans.append([(p.start, p.end) for p in parts] if len(parts) > 1 else [(row.get("start"), row.get("end"))])
+    return spans
+
+
+def _extract(how: Extraction, recipe: Recipe, samples: pl.DataFrame) -> Store:
+    return _Pass(how).run(Store(samples, {}, {}), recipe)
+
+
+@dataclass
+class _Pass:
+    """One process's pass over some rows."""
+
+    how: Extraction
+    _errors: dict[int, str] = field(default_factory=dict)
+
+    def run(self, store: Store, recipe: Recipe) -> Store:
+        has_media = _has_media(store.samples)
         for modality, fingerprint in recipe.items():
             if fingerprint.extractor == "text" and has_media:
                 with self._optional("transcripts"):
@@ -68,21 +140,20 @@ class Extraction:
                     sequences = self._text(store, fingerprint)
                 else:
                     steps = self._media(self._clips(store, fingerprint), fingerprint) if has_media else []
-                    sequences = Sequences.of(mean_step(s) if self.pooled else s for s in steps)
+                    sequences = Sequences.of(mean_step(s) if self.how.pooled else s for s in steps)
                 if sequences.present.any():
                     store = store.with_modality(modality, sequences, fingerprint)
         if not self._errors:
             return store
         errors = pl.Series(ERROR, [self._errors.get(row) for row in range(len(store))], pl.String)
-        features = {name: sequences.only(errors.is_null().to_numpy()) for name, sequences in store.features.items()}
-        return replace(store, samples=store.samples.with_columns(errors), features=features)
+        return replace(store, samples=store.samples.with_columns(errors))
 
     @contextmanager
     def _optional(self, what: str) -> Iterator[None]:
         try:
             yield
         except PretrainedUnavailable as error:
-            if not self.carry_on:
+            if not self.how.carry_on:
                 raise
             log.warning("Left out %s. %s", what, error)
 
@@ -92,7 +163,7 @@ class Extraction:
             if text and len(text) > MAX_CHARACTERS:
                 self._errors[row] = f"The text has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}."
                 texts[row] = None
-        return encode_texts(texts, fingerprint, self.device, self.pooled)
+        return encode_texts(texts, fingerprint, self.how.device, self.how.pooled, self.how.cached)
 
     def _clips(self, store: Store, fingerprint: Fingerprint) -> "list[Clip | None]":
         return [_clip(row, _READS[fingerprint.extractor]) for row in store.samples.iter_rows(named=True)]
@@ -106,35 +177,11 @@ class Extraction:
         texts = [text or said or None for text, said in zip(texts, heard, strict=True)]
         return replace(store, samples=store.samples.with_columns(text=pl.Series(texts, dtype=pl.String)))
 
-    def _cut_recordings(self, store: Store) -> Store:
-        from tenor.extractors.speech import segments
-
-        spans: list[tuple[int, float | None, float | None]] = []
-        for index, row in enumerate(progress(store.samples.iter_rows(named=True), "Finding pauses", len(store))):
-            clip = _clip(row, ("audio", "video"))
-            whole = (
-                row.get("text")
-                or row.get("label") is not None
-                or any(s.present[index] for s in store.features.values())
-            )
-            try:
-                parts = [] if whole or clip is None else segments(clip)
-            except UnreadableMedia:
-                parts = []  # the extractors meet the same error and report it
-            cut = [(index, part.start, part.end) for part in parts]
-            spans += cut if len(cut) > 1 else [(index, row.get("start"), row.get("end"))]
-        if len(spans) == len(store):
-            return store
-        rows, starts, ends = zip(*spans, strict=True)
-        store = store.select(np.array(rows))
-        times = {"start": pl.Series(starts, dtype=pl.Float64), "end": pl.Series(ends, dtype=pl.Float64)}
-        return replace(store, samples=store.samples.with_columns(**times))
-
     def _media(self, clips: "list[Clip | None]", fingerprint: Fingerprint) -> Iterator[np.ndarray]:
         """Each clip's steps, which are empty where the modality is absent."""
         nothing = np.zeros(0, np.uint8)
         keys: dict[int, str] = {}
-        with open_cache() as cache:
+        with open_cache(self.how.cached) as cache:
             for row, clip in enumerate(progress(clips, "Reading files")):
                 if clip is not None and row not in self._errors:
                     try:
@@ -151,7 +198,7 @@ class Extraction:
 
     def _fill(self, cache: FeatureCache, clips: "dict[str, Clip]", fingerprint: Fingerprint) -> dict[str, str]:
         """Extract into the cache, which a clip enters only whole. Returns the errors by key."""
-        extractor = media_extractor(fingerprint, self.device)
+        extractor = media_extractor(fingerprint, self.how.device)
         waiting: list[tuple[str, np.ndarray]] = []
         encoded: dict[str, list[np.ndarray]] = {}
         finished: list[str] = []

@@ -65,13 +65,16 @@ def media_extractor(fingerprint: Fingerprint, device: torch.device) -> MediaExtr
     return _LOADED[key]
 
 
-def named_recipe(name: str, text_encoder: str | None, texts: Iterable[str | None]) -> Recipe:
+def named_recipe(name: str, text_encoder: str | Fingerprint | None, texts: Iterable[str | None]) -> Recipe:
     if name not in ("default", "casp"):
         raise TenorError(f"--features is default or casp, not '{name}'.")
     recipe = dict(DEFAULT) if name == "default" else {"audio": Fingerprint("librosa")}
     if name == "casp" and not text_encoder:
         chinese = [bool(re.search("[一-鿿]", text)) for text in texts if text]
         text_encoder = f"google-bert/bert-base-{'chinese' if 2 * sum(chinese) > len(chinese) else 'uncased'}"
-    if text_encoder and text_encoder != _MPNET[0]:
-        return {"text": pretrained.pin("text", text_encoder), **{m: f for m, f in recipe.items() if m != "text"}}
-    return {"text": DEFAULT["text"], **recipe}
+    text = text_encoder if isinstance(text_encoder, Fingerprint) else named_encoder(text_encoder)
+    return {"text": text, **{m: f for m, f in recipe.items() if m != "text"}}
+
+
+def named_encoder(name: str | None) -> Fingerprint:
+    return pretrained.pin("text", name) if name and name != _MPNET[0] else DEFAULT["text"]

@@ -1,12 +1,14 @@
 """Text to token states, with any Hugging Face encoder."""
 
+import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence, Sized
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,15 +16,21 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from tenor.data.fingerprint import Fingerprint, digest
-from tenor.data.sequences import Sequences, mean_step
+from tenor.data.sequences import Sequences, SequenceWriter, mean_step
 from tenor.errors import TenorError
 from tenor.extractors import packed_bert, pretrained
+from tenor.extractors.backbone import Backbone, Windows
 from tenor.extractors.cache import open_cache
+from tenor.extractors.padded_encoder import PaddedEncoder
 from tenor.progress import progress
 
 MAX_CHARACTERS = 100_000
-_TOKENS_PER_PASS = 2048
+_TOKENS_PER_PASS = 640
 _TEXTS_PER_SORT = 4096
+# Part of what 8-bit features are: a change needs a change of their fingerprints.
+_PROBE = "I liked it, but it was far too long. 还不错。"
+
+W = TypeVar("W", bound=Sized)
 
 
 def normalise(text: str) -> str:
@@ -39,9 +47,18 @@ class TextEncoder:
         self._folder = pretrained.model_folder(fingerprint)
         self._device = device
         self._config = self._json("config.json")
+        self._bits, self._tuning = fingerprint.options.get("bits", 32), fingerprint.tuning
+        self._stops_early = _is_lower_part(fingerprint)
+        self.depth: int = fingerprint.options.get("depth", 0)  # how many layers are frozen under tuned ones
+        self.is_packed = packed_bert.supports(self._folder, self._config)
         positions = self._config.get("max_position_embeddings", 514)
         # Sentence encoders were tuned on shorter windows than their positions allow.
         self._window = self._json("sentence_bert_config.json").get("max_seq_length") or min(positions - 2, 512)
+
+    @property
+    def layers(self) -> int:
+        names = ("num_hidden_layers", "n_layers", "encoder_layers", "num_layers")
+        return next((self._config[name] for name in names if name in self._config), 0)
 
     def _json(self, name: str) -> dict[str, Any]:
         path = self._folder / name
@@ -62,17 +79,11 @@ class TextEncoder:
         return example.ids[: own[0]], example.ids[own[-1] + 1 :]
 
     @cached_property
-    def _network(self) -> Callable[[list[list[int]]], Tensor]:
-        if packed_bert.supports(self._folder, self._config):
-            return packed_bert.PackedBert(self._folder, self._config, self._device)
-        model = pretrained.load_transformers("AutoModel", self._folder).to(self._device)
-        model = model.get_encoder() if model.config.is_encoder_decoder else model
-
-        def padded(windows: list[list[int]]) -> Tensor:
-            ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(w) for w in windows], True, -1).to(self._device)
-            return model(input_ids=ids.clamp(min=0), attention_mask=(ids >= 0).long()).last_hidden_state[ids >= 0]
-
-        return padded
+    def backbone(self) -> Backbone:
+        if self.is_packed:
+            probe = self._windows(self.tokenize([_PROBE])[0])
+            return packed_bert.PackedBert(self._folder, self._config, self._device, self._bits, self._tuning, probe)
+        return PaddedEncoder(self._folder, self._device, self._tuning)
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoded.ids for encoded in self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)]
@@ -92,19 +103,72 @@ class TextEncoder:
 
     def encode(self, texts: list[list[int]]) -> Iterator[dict[int, np.ndarray]]:
         """Yield, pass by pass, the states (tokens, width) of finished texts by their index."""
-        windowed = {index: self._windows(tokens) for index, tokens in enumerate(texts)}
-        yield {index: np.zeros((0, 0), np.float32) for index, windows in windowed.items() if not windows}
-        order = sorted((i for i in windowed if windowed[i]), key=lambda index: len(windowed[index][0]))
-        queue = [(index, window) for index in order for window in windowed[index]]
-        passes = np.cumsum([len(window) for _, window in queue]) // _TOKENS_PER_PASS
-        parts: dict[int, list[np.ndarray]] = {index: [] for index in order}
-        for members in np.split(np.arange(len(queue)), np.flatnonzero(np.diff(passes)) + 1) if queue else []:
-            indices, windows = zip(*(queue[member] for member in members), strict=True)
-            with torch.inference_mode():
-                states = self._network(list(windows)).cpu().numpy()
-            for index, part in zip(indices, np.split(states, np.cumsum([len(w) for w in windows])[:-1]), strict=True):
-                parts[index].append(part)
-            yield {i: np.concatenate(parts.pop(i)) for i in set(indices) if len(parts[i]) == len(windowed[i])}
+
+        def run(windows: Windows) -> Tensor:
+            states = self.backbone.lower(windows, self.depth)
+            return states if self._stops_early else self.backbone.upper(states, list(map(len, windows)), self.depth)
+
+        return _in_passes([self._windows(tokens) for tokens in texts], run)
+
+    def split_windows(self, texts: Sequence[str | None], states: Sequences) -> list[list[np.ndarray]]:
+        """Each text's states, cut into the windows in which they were encoded."""
+        tokens = self.tokenize([normalise(text or "") for text in texts])
+        ends = (np.cumsum([len(window) for window in self._windows(ids)], dtype=np.int64) for ids in tokens)
+        return [np.split(steps, cuts[:-1]) if len(steps) else [] for steps, cuts in zip(states, ends, strict=True)]
+
+    def finish(self, texts: Sequence[str | None], frozen: Sequences, pooled: bool) -> Sequences:
+        """The final states, from those that the lower part gave for these texts."""
+
+        def run(windows: list[np.ndarray]) -> Tensor:
+            states = torch.from_numpy(np.concatenate(windows)).to(self._device)
+            return self.backbone.upper(states, list(map(len, windows)), self.depth)
+
+        return gathered(_in_passes(self.split_windows(texts, frozen), run), len(frozen), pooled)
+
+
+def _in_passes(texts: list[list[W]], run: Callable[[list[W]], Tensor]) -> Iterator[dict[int, np.ndarray]]:
+    """Run all texts' windows, sorted by length, a cache-sized pass at a time."""
+    yield {index: np.zeros((0, 0), np.float32) for index, windows in enumerate(texts) if not windows}
+    order = sorted((index for index, windows in enumerate(texts) if windows), key=lambda index: len(texts[index][0]))
+    queue = [(index, window) for index in order for window in texts[index]]
+    passes = np.cumsum([len(window) for _, window in queue]) // _TOKENS_PER_PASS
+    parts: dict[int, list[np.ndarray]] = {index: [] for index in order}
+    for members in np.split(np.arange(len(queue)), np.flatnonzero(np.diff(passes)) + 1) if queue else []:
+        indices, windows = zip(*(queue[member] for member in members), strict=True)
+        with torch.no_grad():
+            states = run(list(windows)).cpu().numpy()
+        for index, part in zip(indices, np.split(states, np.cumsum([len(w) for w in windows])[:-1]), strict=True):
+            parts[index].append(part)
+        yield {i: np.concatenate(parts.pop(i)) for i in set(indices) if len(parts[i]) == len(texts[i])}
+
+
+def gathered(passes: Iterator[dict[int, np.ndarray]], count: int, pooled: bool = False) -> Sequences:
+    """The results of `encode`, in the texts' order."""
+    order, writer = [], SequenceWriter("text")
+    with progress(None, "Encoding text", count) as bar:
+        for done in passes:
+            for row, steps in done.items():
+                order.append(row)
+                writer.append(mean_step(steps) if pooled else steps)
+            bar.update(len(done))
+    return writer.finish().select(np.argsort(order))
+
+
+def lower_part(whole: Fingerprint, tuned_layers: int, bits: int) -> Fingerprint:
+    """The encoder without its top layers."""
+    encoder = TextEncoder(whole, torch.device("cpu"))
+    options = {"depth": max(encoder.layers - tuned_layers, 0), "bits": bits if encoder.is_packed else 32}
+    return replace(whole, options=options)
+
+
+def _is_lower_part(fingerprint: Fingerprint) -> bool:
+    return "depth" in fingerprint.options and "tuning" not in fingerprint.options
+
+
+def tuned(lower: Fingerprint, tuning: dict[str, np.ndarray]) -> Fingerprint:
+    """The whole encoder, with these updates to the layers above `lower`."""
+    content = hashlib.sha256(b"".join(tuning[name].tobytes() for name in sorted(tuning))).hexdigest()[:32]
+    return replace(lower, options=lower.options | {"tuning": content}, tuning=tuning)
 
 
 def _load_tokenizer(folder: Path) -> Tokenizer:
@@ -115,24 +179,24 @@ def _load_tokenizer(folder: Path) -> Tokenizer:
     return AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False).backend_tokenizer
 
 
-_ENCODERS: dict[tuple[str, torch.device], TextEncoder] = {}
-
-
+@lru_cache(maxsize=3)
 def text_encoder(fingerprint: Fingerprint, device: torch.device) -> TextEncoder:
-    key = (fingerprint.key, device)
-    if key not in _ENCODERS:
-        _ENCODERS[key] = TextEncoder(fingerprint, device)
-    return _ENCODERS[key]
+    return TextEncoder(fingerprint, device)
 
 
 def encode_texts(
-    texts: Sequence[str | None], fingerprint: Fingerprint, device: torch.device, pooled: bool = False
+    texts: Sequence[str | None],
+    fingerprint: Fingerprint,
+    device: torch.device,
+    pooled: bool = False,
+    cached: bool = True,
 ) -> Sequences:
     """Token states per text, or their mean if `pooled`. Each pass is cached as it ends, so a rerun resumes."""
     spelled = [normalise(text or "") for text in texts]
+    pooled = pooled and not _is_lower_part(fingerprint)  # the layers above will need every token
     encoder_key, suffix = fingerprint.key, "/mean" if pooled else ""
     keys = {text: digest(encoder_key, text) for text in spelled if text}
-    with open_cache() as cache:
+    with open_cache(cached) as cache:
         new = sorted((text for text, key in keys.items() if key + suffix not in cache and key not in cache), key=len)
         with progress(None, "Encoding text", len(new)) as bar:
             for start in range(0, len(new), _TEXTS_PER_SORT):
@@ -141,10 +205,10 @@ def encode_texts(
                     cache.put({keys[chunk[i]] + suffix: mean_step(s) if pooled else s for i, s in done.items()})
                     bar.update(len(done))
 
-        def cached(key: str) -> np.ndarray | None:
+        def stored(key: str) -> np.ndarray | None:
             states = cache.get(key + suffix)
             if states is None and (states := cache.get(key)) is not None:
                 return mean_step(states)
             return states
 
-        return Sequences.of((cached(keys[text]) if text else None for text in spelled), "text")
+        return Sequences.of((stored(keys[text]) if text else None for text in spelled), "text")

@@ -42,6 +42,8 @@ class Method(Network, Generic[S]):
     settings_type: ClassVar[type[MethodSettings]]
     # True if the network reads only each sequence's mean, so that pooled features are enough.
     pooled: ClassVar[bool] = False
+    # True if `torch.export` can trace it with the numbers of samples and steps left open.
+    exportable: ClassVar[bool] = False
 
     def __init__(self, shape: Shape, settings: S) -> None:
         super().__init__(shape)

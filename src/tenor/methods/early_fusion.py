@@ -15,6 +15,7 @@ from tenor.nn.per_modality import PerModality
 
 class EarlyFusion(Method[TransformerSettings]):
     settings_type = TransformerSettings
+    exportable = True
 
     def __init__(self, shape: Shape, settings: TransformerSettings) -> None:
         super().__init__(shape, settings)

@@ -85,6 +85,7 @@ class Fusion(nn.Module):
 
 class Experts(Method[ExpertsSettings]):
     settings_type = ExpertsSettings
+    exportable = True
     pooled = True
 
     def __init__(self, shape: Shape, settings: ExpertsSettings) -> None:
@@ -98,10 +99,13 @@ class Experts(Method[ExpertsSettings]):
             return [parameter for _, expert in self.experts.items() for parameter in (expert.gain, expert.shift)]
         return list(self.fusion.parameters()) if group == "fusion" else super().parameter_group(group)
 
+    def _opinions(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        features = {m: e.normalise(masked_mean(batch.values[m], batch.masks[m])) for m, e in self.experts.items()}
+        return features, torch.stack([expert(features[name]) for name, expert in self.experts.items()], 1)
+
     def forward(self, batch: Batch) -> Output:
         presence = batch.presence
-        features = {m: e.normalise(masked_mean(batch.values[m], batch.masks[m])) for m, e in self.experts.items()}
-        opinions = torch.stack([expert(features[name]) for name, expert in self.experts.items()], 1)
+        features, opinions = self._opinions(batch)
         prediction, spread = self.fusion(opinions, presence)
         alone = torch.eye(len(features), dtype=torch.bool, device=presence.device)
         own = {
@@ -151,6 +155,18 @@ class Experts(Method[ExpertsSettings]):
         if settings.distillation:
             taught = score_of(self.fusion(opinions, presence)[0]).detach()
             opinions = fit_experts(torch.stack([labels.lerp(taught, settings.distillation), targets[:, 1]], 1))
+
+        if trainer.tuned:
+            # Out-of-fold opinions of tuned features have still seen their labels. Only validation samples haven't.
+            train = trainer.valid
+            labels, weights = tensor(train.targets), tensor(self._sample_weights(train))
+            presence = tensor(train.feed.store.presence(self.modalities))
+            opinions = tensor(train.feed.map(lambda batch: {"opinions": self._opinions(batch)[1]})["opinions"])
+            for name in trainer.tuned:
+                column = self.modalities.index(name)
+                opinions[:, column] = self.experts[name].humble(
+                    opinions[:, column], labels, weights * presence[:, column]
+                )
 
         if self.shape.task == "classification":
             classes = class_targets(labels)

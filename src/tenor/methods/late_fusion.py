@@ -36,6 +36,7 @@ class FusionAttention(nn.Module):
 
 class LateFusion(Method[LateFusionSettings]):
     settings_type = LateFusionSettings
+    exportable = True
 
     def __init__(self, shape: Shape, settings: LateFusionSettings) -> None:
         super().__init__(shape, settings)

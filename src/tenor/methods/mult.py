@@ -50,6 +50,7 @@ class Branches(nn.Module):
 
 class Mult(Method[MultSettings]):
     settings_type = MultSettings
+    exportable = True
 
     def __init__(self, shape: Shape, settings: MultSettings) -> None:
         super().__init__(shape, settings)

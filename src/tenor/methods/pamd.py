@@ -69,6 +69,7 @@ class StandIn(nn.Module):
 
 class Pamd(Method[PamdSettings]):
     settings_type = PamdSettings
+    exportable = True
     prototypes: Tensor  # (classes, width), equation 11
     prototype_scores: Tensor  # (classes,) each class's mean label; NaN for a class that training lacked
 

@@ -56,6 +56,15 @@ class Expert(nn.Module):
         """(samples, 3): POLARITY, NEUTRALITY and the expected absolute ERROR of the polarity."""
         return self.bounded(self.read(torch.cat([features, self.closeness(features)], 1)))
 
+    @torch.no_grad()
+    def humble(self, opinions: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        """Scale the expected error to what these new samples show. Returns their opinions, scaled alike."""
+        errors = (opinions[:, POLARITY] - labels).abs()
+        ratio = (weights @ errors / (weights @ opinions[:, ERROR])).nan_to_num(1.0).clamp(min=1)
+        for scaled in (self.read.weight[ERROR], self.read.bias[ERROR], self.typical_error):
+            scaled *= ratio
+        return torch.cat([opinions[:, :ERROR], opinions[:, ERROR:] * ratio], 1)
+
     def _place_centres(self, evidence: Evidence) -> Tensor:
         """A few rounds of k-means. Returns the whitening that makes closeness behave like an RBF kernel (Nyström)."""
         share = _CLUSTERED_SAMPLES / sum(len(rows) for rows, _ in evidence.batches())

@@ -70,6 +70,8 @@ def pack(masks: Sequence[Tensor], dense: bool = False) -> list[Layout]:
 
     `dense` gives one bucket in the batch's order: tokens then reshape to (samples, slots, width).
     """
+    if torch.compiler.is_exporting():
+        return [_open_layout(mask) for mask in masks]
     lengths = np.stack([mask.sum(1).cpu().numpy() for mask in masks])
     device = masks[0].device
     # On a GPU a call costs more than padding does.
@@ -106,8 +108,24 @@ def _layout(lengths: np.ndarray, order: np.ndarray, bounds: np.ndarray, device: 
     )
 
 
+def _open_layout(mask: Tensor) -> Layout:
+    """One bucket with the mask's own shape, from tensor operations alone, so that an exported graph takes any size."""
+    samples, slots = mask.shape
+    lengths, steps, rows = mask.sum(1, keepdim=True), torch.arange(slots), torch.arange(samples)
+    attended = lengths.clamp(min=1)
+    sources = torch.where(steps < lengths, lengths.cumsum(0) - lengths + steps, lengths.sum())
+    bias = torch.where(steps < attended, 0.0, -torch.inf)[:, None, None]
+    positions, owners = steps.repeat(samples), rows[:, None].expand(-1, slots).flatten()
+    first = rows * slots
+    return Layout(
+        [(samples, slots)], [bias], sources.flatten(), positions, owners, first, first + attended[:, 0] - 1, rows
+    )
+
+
 def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
     """(length, width) position codes."""
+    if torch.compiler.is_exporting():
+        return _sinusoids.__wrapped__(length, width, device)
     return _sinusoids(1 << max(length - 1, 511).bit_length(), width, device)[:length]
 
 

@@ -1,0 +1,49 @@
+"""`tenor serve`: the API over HTTP, with a page to try it."""
+
+import ipaddress
+import socket
+from collections.abc import Iterable
+
+from tenor.errors import TenorError, extra
+from tenor.files import PathLike
+from tenor.progress import log
+
+
+def serve(
+    model: PathLike | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    allow_hosts: Iterable[str] = (),
+    max_upload: int = 512,
+    device: str | None = None,
+) -> None:
+    """Serve a model file, or the bundled one, until interrupted. `max_upload` is in MB."""
+    with extra("serve"):
+        import uvicorn
+
+        from tenor.serving.guard import Policy
+
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        is_loopback = ipaddress.ip_address(address[0]).is_loopback
+        if not is_loopback and not token:
+            raise TenorError(f"Other machines could reach {host}, so it needs a token. Set TENOR_TOKEN to a secret.")
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise TenorError(f"Could not listen on {host}, port {port}: {error.strerror}.") from error
+    # asyncio does this only for sockets that it made; without it, each small reply waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with listener:
+        from tenor.api import load
+        from tenor.serving.app import create_app
+
+        names = frozenset(name.lower() for name in ("localhost", host, *allow_hosts))
+        app = create_app(load(model, device), Policy(names, is_loopback, token or None, max_upload << 20))
+        log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
+        # An access log would hold whatever clients put in a URL.
+        config = uvicorn.Config(
+            app, access_log=False, log_level="error", server_header=False, timeout_graceful_shutdown=5
+        )
+        uvicorn.Server(config).run([listener])
