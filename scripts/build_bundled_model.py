@@ -2,7 +2,7 @@
 
     python scripts/build_bundled_model.py DATA [--split valid|test] [--out FILE]
 
-Only training splits are fitted, and only validation splits decide anything.
+Only training splits are fitted, and only validation splits decide anything. A rerun resumes.
 """
 
 import argparse
@@ -12,24 +12,33 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
-from corpora import MANIFESTS, load_corpus, load_faces
+from corpora import MANIFESTS, load, load_corpus, load_faces
+from phrases import phrases
 
 import tenor
 from tenor import fitting
 from tenor.calibration import neutral_band
+from tenor.data.fingerprint import Fingerprint
 from tenor.data.labels import COMMON_RANGE
 from tenor.data.splits import shuffled_positions
 from tenor.data.store import Store, concatenate
-from tenor.files import BUNDLED_MODEL
+from tenor.device import choose_device
+from tenor.extractors import text
+from tenor.extractors.recipes import DEFAULT
+from tenor.files import BUNDLED_MODEL, cache_folder
 from tenor.reports.text import metric_text
 from tenor.scorer import Scorer
 from tenor.source_profile import correlation, pooled_matrix
 from tenor.training import Run
+from tenor.tuning import TuningSettings, frozen_part, tune, with_tuned_text
 
 # Where a corpus only says "positive", that is taken as clearly but not extremely so.
 CLASS_SCORE = 2.0
 WORDS = {"negative": -CLASS_SCORE, "neutral": 0.0, "positive": CLASS_SCORE}
-TEXT_FAMILIES = [["mosi", "mosei"], ["sims"], ["so2", "github", "senti4sd"], ["post texts"]]
+TEXT_FAMILIES = [["mosi", "mosei"], ["sims"], ["so2", "github", "senti4sd"]]
+TEXTS = [*(name for family in TEXT_FAMILIES for name in family), "phrases"]
+TUNING = TuningSettings(layers=8, epochs=2, batch_size=32)
+CHECKS = Path(__file__).parents[1] / "benchmarks/negation_and_jargon.csv"
 
 
 def with_validation(store: Store) -> Store:
@@ -62,18 +71,36 @@ def as_part(name: str, store: Store, modalities: list[str], label_column: str = 
 
 
 def training_parts(corpora: dict[str, Store]) -> dict[str, Store]:
-    parts = {name: as_part(name, corpora[name], ["text"]) for family in TEXT_FAMILIES[:-1] for name in family}
-    parts["post texts"] = as_part("post texts", corpora["posts"], ["text"], "text_label")
+    """The posts' texts are left out, to show whether tuning narrows the encoder."""
+    parts = {name: as_part(name, corpora[name], ["text"]) for name in TEXTS}
     # Actors are mostly asked for negative emotions, which says nothing about voices at large.
     parts |= {name: as_part(name, corpora[name], ["audio"], balance=1.0) for name in ("ravdess", "emodb")}
     parts["faces"] = as_part("faces", corpora["faces"], ["vision"])
     parts["post pictures"] = as_part("post pictures", corpora["posts"], ["image"], "image_label", balance=0.5)
     # Some test texts also occur in a training split.
-    tested = pl.concat([store.split("test").column("text") for store in corpora.values()]).drop_nulls().implode()
+    tested = pl.concat([s.column("text").filter(s.in_split("test")) for s in corpora.values()]).drop_nulls().implode()
     for name, part in parts.items():
         leaked = part.column("text").is_in(tested).fill_null(False).to_numpy()
         parts[name] = part.select(~part.in_split("test") & ~leaked)
     return parts
+
+
+def tuned_encoder(corpora: dict[str, Store]) -> Fingerprint:
+    parts, train, valid = training_parts(corpora), [], []
+    for part in (parts[name] for name in TEXTS):
+        rows = np.flatnonzero(part.in_split("train"))
+        # Small corpora are met twice an epoch, so that MOSEI doesn't drown them.
+        train.append(part.select(np.tile(rows, 2 if len(rows) < 1500 else 1)))
+        valid.append(part.select(np.flatnonzero(part.in_split("valid"))[:500]))
+    run = Run(0, cache_folder("checkpoints"))
+    return tune(concatenate(train), concatenate(valid), "regression", TUNING, run, choose_device())
+
+
+def encoded(corpora: dict[str, Store], encoder: Fingerprint) -> dict[str, Store]:
+    return {
+        name: with_tuned_text(store, encoder, choose_device(), pooled=True) if "text" in store.features else store
+        for name, store in corpora.items()
+    }
 
 
 def fit(parts: list[Store]) -> Scorer:
@@ -84,9 +111,15 @@ def agreement(scorer: Scorer, part: Store) -> float:
     return correlation(scorer.score(part).score, part.labels)
 
 
-def transfer(scorer: Scorer, parts: dict[str, Store], strangers: dict[str, Store]) -> dict[str, tuple[float, float]]:
+def transfer(data: Path, corpora: dict[str, Store]) -> dict[str, tuple[float, float]]:
     """Per expert, its correlation on the corpora that it learned from, and on ones that it did not."""
-    results = {}
+    parts, results = training_parts(corpora), {}
+    scorer = fit(list(parts.values()))
+    faces_in_posts = as_part("faces in posts", corpora["posts"], ["vision"], "image_label")
+    strangers = {
+        "vision": faces_in_posts.select(~faces_in_posts.in_split("test")),
+        "image": as_part("faces as pictures", load_faces(data, "image", split="valid", count=200), ["image"]),
+    }
     for modality, families in {"text": TEXT_FAMILIES, "audio": [["ravdess"], ["emodb"]]}.items():
         names, away = [name for family in families for name in family], []
         for family in families:
@@ -101,19 +134,14 @@ def transfer(scorer: Scorer, parts: dict[str, Store], strangers: dict[str, Store
     return results
 
 
-def build(data: Path, corpora: dict[str, Store]) -> Scorer:
+def build(corpora: dict[str, Store], transfers: dict[str, tuple[float, float]]) -> Scorer:
     parts = training_parts(corpora)
     whole_posts = as_part("posts", corpora["posts"], ["text", "image", "vision"]).split("valid")
     scorer = fit([*parts.values(), whole_posts])
-    faces_in_posts = as_part("faces in posts", corpora["posts"], ["vision"], "image_label")
-    strangers = {
-        "vision": faces_in_posts.select(~faces_in_posts.in_split("test")),
-        "image": as_part("faces as pictures", load_faces(data, "image", split="valid", count=200), ["image"]),
-    }
-    print("| expert | on its own corpora | on others | trust |\n| --- | --- | --- | --- |")
+    print("\n| expert | on its own corpora | on others | trust |\n| --- | --- | --- | --- |")
     trust = {}
-    for modality, (home, away) in transfer(scorer, parts, strangers).items():
-        trust[modality] = float(np.clip(away / home, 0.05, 1))
+    for modality, (home, away) in transfers.items():
+        trust[modality] = float(np.clip(max(away, 0) / home, 0.2, 1) ** 2)  # the share of explained variance
         print(f"| {modality} | {home:.2f} | {away:.2f} | {trust[modality]:.2f} |")
     scorer.network.fusion.trust.copy_(torch.tensor([trust[name] for name in scorer.scalings]))
     profiles = {}
@@ -121,7 +149,7 @@ def build(data: Path, corpora: dict[str, Store]) -> Scorer:
         sequences = [part.split("train").features[name] for part in parts.values() if name in part.features]
         means = np.vstack([profile.corpora, *(pooled_matrix(steps, profile.scaling).mean(0) for steps in sequences)])
         profiles[name] = replace(
-            profile, corpora=means, reliability=profile.reliability * (trust[name] / max(trust.values())) ** 0.5
+            profile, corpora=means, reliability=profile.reliability * (trust[name] / max(trust.values())) ** 0.25
         )
     valid = concatenate([*(part.split("valid") for part in parts.values()), whole_posts])
     # Users mean by neutral what rounds to zero, and not only a mean rating of exactly zero.
@@ -138,6 +166,8 @@ def print_results(scorer: Scorer, corpora: dict[str, Store], split: str) -> None
         sep="\n",
     )
     for name, store in corpora.items():
+        if not store.in_split(split).any():
+            continue
         posts = [["text"], ["image"], ["text", "image"], ["text", "image", "vision"]]
         for modalities in posts if name == "posts" else [list(store.features)]:
             result = scorer.evaluate(store.split(split).only(modalities))
@@ -148,17 +178,30 @@ def print_results(scorer: Scorer, corpora: dict[str, Store], split: str) -> None
             print(f"| {' | '.join(cells)} |")
 
 
+def print_checks(scorer: Scorer) -> None:
+    table = tenor.Model(scorer).predict(CHECKS)
+    right = table.group_by("kind", maintain_order=True).agg((pl.col("label") == pl.col("input_label")).sum(), pl.len())
+    print("\n" + "; ".join(f"{kind}: {count} of {size}" for kind, count, size in right.iter_rows()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--split", default="valid", help="the split on which results are printed")
     parser.add_argument("--out", type=Path, default=BUNDLED_MODEL)
     arguments = parser.parse_args()
-    corpora = {name: with_validation(load_corpus(arguments.data, name)) for name in MANIFESTS}
-    corpora["faces"] = load_faces(arguments.data, "vision")
-    scorer = build(arguments.data, corpora)
+    lower = frozen_part(DEFAULT["text"].name, TUNING)
+    corpora = {name: with_validation(load_corpus(arguments.data, name, lower)) for name in MANIFESTS}
+    corpora |= {"faces": load_faces(arguments.data, "vision"), "phrases": load(phrases(), lower)}
+    untuned, tuned = (encoded(corpora, encoder) for encoder in (text.tuned(lower, {}), tuned_encoder(corpora)))
+    # The tuned encoder has seen every text corpus, so only the untuned one can be tried on a strange one.
+    transfers = transfer(arguments.data, untuned)
+    for title, stores in (("Untuned", untuned), ("Tuned", tuned)):
+        print(f"\n## {title}")
+        scorer = build(stores, transfers)
+        print_results(scorer, stores, arguments.split)
+        print_checks(scorer)
     tenor.Model(scorer).save(arguments.out)
-    print_results(scorer, corpora, arguments.split)
 
 
 if __name__ == "__main__":

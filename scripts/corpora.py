@@ -1,12 +1,14 @@
-"""The corpora behind the bundled model, as stores of default features. docs/development.md has their layout."""
+"""The corpora behind the bundled model, as stores. docs/development.md has their layout."""
 
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 import tenor
+from tenor.data.fingerprint import Fingerprint
 from tenor.data.store import Store
 from tenor.device import choose_device
 from tenor.extractors.pipeline import Extraction
@@ -25,11 +27,13 @@ MANIFESTS = {
 }
 
 
-def load_corpus(data: Path, name: str) -> Store:
+def load(source: Any, text_encoder: Fingerprint, **reading: Any) -> Store:
+    return Input.read(source, reading).with_recipe("default", text_encoder, Extraction(choose_device(), pooled=True))
+
+
+def load_corpus(data: Path, name: str, text_encoder: Fingerprint) -> Store:
     # The actors all say the same few sentences, so their words would teach nothing.
-    without = ["text"] if name in ("ravdess", "emodb") else []
-    read = Input.read(data / MANIFESTS[name], {"without": without})
-    return read.with_recipe("default", None, Extraction(choose_device(), pooled=True))
+    return load(data / MANIFESTS[name], text_encoder, without=["text"] if name in ("ravdess", "emodb") else [])
 
 
 def load_faces(data: Path, modality: str, split: str | None = None, count: int | None = None) -> Store:

@@ -49,7 +49,7 @@ def test_int8_is_near_float_exact_across_batches_and_kernels_and_passes_gradient
     assert torch.equal(layer(inputs[3:4]), layer(inputs)[3:4])
     (gradient,) = torch.autograd.grad(layer(inputs.requires_grad_()), inputs, upstream)
     assert (gradient - upstream @ weight).std() < 0.03 * 48**0.5
-    monkeypatch.setattr(int8, "has_integer_kernel", lambda _: False)
+    monkeypatch.setattr(int8, "has_wide_vectors", lambda _: False)
     torch.testing.assert_close(int8.Int8Linear(weight, bias, exact)(inputs), layer(inputs))
 
 

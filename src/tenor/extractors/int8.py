@@ -10,13 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tenor.device import has_wide_vectors
+
 # Seven bits: AVX2 adds two products in 16 bits, which full-range weights would overflow.
 _LARGEST_WEIGHT, _LARGEST_INPUT = 63, 255
 _MOST_OUTLIERS, _OUTLYING = 4, 6.0  # times the typical channel's size
-
-
-def has_integer_kernel(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def outlying_channels(inputs: Tensor) -> Tensor:
@@ -37,9 +35,7 @@ class Int8Linear:
         self._floats = torch.vstack([weight.sum(1) * self._scales, bias, exact_weights])
         self._codes = weight.to(torch.int8)
         self._no_shift = torch.zeros(len(weight), dtype=torch.long)
-        self._packed = (
-            torch.ops.onednn.qlinear_prepack(self._codes, None) if has_integer_kernel(weight.device) else None
-        )
+        self._packed = torch.ops.onednn.qlinear_prepack(self._codes, None) if has_wide_vectors(weight.device) else None
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return _StraightThrough.apply(inputs, self) if inputs.requires_grad else self.multiply(inputs)

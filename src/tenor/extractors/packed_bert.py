@@ -16,11 +16,12 @@ import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor
 
+from tenor.extractors import float32
 from tenor.extractors.backbone import Update, Windows, tuned_weight
 from tenor.extractors.int8 import Int8Linear, outlying_channels
 
 # Model files hold the names on the left. Query, key and value run as one layer.
-_LINEARS = {
+LINEARS = {
     "project": ("attention.self.query", "attention.self.key", "attention.self.value"),
     "attention_output": ("attention.output.dense",),
     "expand": ("intermediate.dense",),
@@ -72,7 +73,7 @@ class PackedBert:
 
     def linear_shapes(self, depth: int) -> dict[str, tuple[int, int]]:
         width, hidden = self._config["hidden_size"], self._config["intermediate_size"]
-        shapes = zip(_LINEARS, [(3 * width, width), (width, width), (hidden, width), (width, hidden)], strict=True)
+        shapes = zip(LINEARS, [(3 * width, width), (width, width), (hidden, width), (width, hidden)], strict=True)
         layers = range(depth, self._config["num_hidden_layers"])
         return {f"{layer}.{role}": shape for role, shape in shapes for layer in layers}
 
@@ -124,11 +125,11 @@ class PackedBert:
             with safe_open(self._file, "pt") as file, torch.no_grad():
 
                 def read(kind: str) -> Tensor:
-                    names = (self._stored_names[f"encoder.layer.{layer}.{part}.{kind}"] for part in _LINEARS[role])
+                    names = (self._stored_names[f"encoder.layer.{layer}.{part}.{kind}"] for part in LINEARS[role])
                     return torch.cat([file.get_tensor(stored) for stored in names]).to(self._device, torch.float32)
 
                 weight, bias = tuned_weight(name, read("weight"), self._tuning), read("bias")
-                exact = partial(F.linear, weight=weight, bias=bias)
+                exact = partial(float32.linear, weight=weight, bias=bias)
                 self._linears[name] = Int8Linear(weight, bias, outlying_channels(inputs)) if self._bits == 8 else exact
         return self._linears[name]
 

@@ -4,11 +4,13 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tenor.data.fingerprint import Fingerprint
 from tenor.errors import PretrainedUnavailable, TenorError
+from tenor.extractors.float32 import speed_up
 from tenor.files import cache_folder, write_text
 from tenor.progress import log
 
@@ -52,12 +54,18 @@ def _folders_at_hand(name: str, commit: str) -> Iterator[Path]:
 
 
 def _download_note(name: str, commit: str) -> Path:
-    return cache_folder("downloads") / f"{name.replace('/', '--')}@{commit}"
+    """Beside the hub's cache, so that a new TENOR_CACHE doesn't send Tenor to the network again."""
+    return Path(_hub().constants.HF_ASSETS_CACHE, "tenor", f"{name.replace('/', '--')}@{commit}")
+
+
+def _note_download(name: str, commit: str, folder: Path) -> None:
+    with suppress(TenorError):  # a container's models may be read-only
+        write_text(_download_note(name, commit), str(folder))
 
 
 def _hub() -> Any:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub
+    import huggingface_hub.constants
 
     return huggingface_hub
 
@@ -92,7 +100,7 @@ def _download(name: str, commit: str) -> Path:
     except Exception as error:  # the hub client raises its own, its HTTP library's and the system's errors
         raise _unavailable(name, "the model's files", error) from error
     for revision in {commit, folder.name}:
-        write_text(_download_note(name, revision), str(folder))
+        _note_download(name, revision, folder)
     return folder
 
 
@@ -138,7 +146,7 @@ def single_file(name: str, filename: str, sha256: str) -> Path:
             path = Path(_hub().hf_hub_download(name, filename))
         except Exception as error:  # as in `_download`
             raise _unavailable(name, filename, error) from error
-        write_text(_download_note(name, ""), str(path.parent))
+        _note_download(name, "", path.parent)
     if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
         raise _unavailable(name, filename, f"{path} doesn't have the SHA-256 {sha256}")
     return path
@@ -157,4 +165,5 @@ def load_transformers(model_class: str, folder: Path) -> Any:
         )
     except (OSError, ValueError) as error:
         raise PretrainedUnavailable(f"Could not load the model in {folder}: {error}") from error
+    speed_up(model)
     return model.eval().requires_grad_(False)

@@ -1,19 +1,18 @@
-"""Tenor's networks against stock padded PyTorch, side by side in one run, on CMU-MOSI's real clip lengths.
+"""Networks.
 
-    python benchmarks/network_speed.py DATA [--methods late-fusion early-fusion mult]
-
-Tenor's times include building each batch from the store. The baseline's batches are made beforehand.
+Seconds per batch of 24, on MOSI's real clip lengths. The baseline is the same network in stock PyTorch, with its usual
+dropout on attention weights, padded as MMSA's files are: to 50 steps (aligned), or to 50, 375 and 500 (unaligned). Its
+batches are made beforehand, and its adaptation step makes two full passes. Tenor's times include building each batch.
 """
 
-import argparse
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import torch
-from padded_baselines import PaddedEarlyFusion, PaddedLateFusion, PaddedMult
+from measure import Cost, call, report
+from padded import PaddedEarlyFusion, PaddedLateFusion, PaddedMult
 
 from tenor.adapters.casp import CaspSettings, consistency_loss
 from tenor.data.fingerprint import Fingerprint
@@ -100,33 +99,19 @@ def padded_steps(method: str, shape: str) -> dict[str, tuple[Step, float]]:
     }
 
 
-def milliseconds(step: Step, batches: float) -> float:
+def per_batch(step: Step, batches: float) -> Cost:
     """The best of as many tries as fit in a few seconds, which sheds warm-up and other programs' noise."""
-    tries: list[float] = []
-    while sum(tries) < 3 or (len(tries) < 2 and sum(tries) < 8):
-        started = time.perf_counter()
-        step()
-        tries.append(time.perf_counter() - started)
-    return 1000 * min(tries) / batches
+    tries = [call(step)]
+    while sum(cost.seconds for cost in tries) < 3:
+        tries.append(call(step))
+    return min(tries, key=lambda cost: cost.seconds).per(batches)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--methods", nargs="+", default=list(BASELINES), choices=list(BASELINES))
-    parser.add_argument("--steps", nargs="+", default=["train", "adapt", "predict"])
-    arguments = parser.parse_args()
-    print("| network | shapes | step | padded, ms | Tenor, ms | ratio |\n| --- | --- | --- | --- | --- | --- |")
-    for method in arguments.methods:
-        for shape in PADDED:
-            ours, theirs = tenor_steps(method, mosi_shaped(arguments.data, shape)), padded_steps(method, shape)
-            for step in arguments.steps:
-                padded, packed = milliseconds(*theirs[step]), milliseconds(*ours[step])
-                print(
-                    f"| {method} | {shape} | {step} | {padded:,.0f} | {packed:.1f} | {padded / packed:.1f}× |",
-                    flush=True,
-                )
-
-
-if __name__ == "__main__":
-    main()
+def run(data: Path, _: Path) -> None:
+    for shape in PADDED:
+        store = mosi_shaped(data, shape)
+        for method in BASELINES:
+            ours = {step: per_batch(*work) for step, work in tenor_steps(method, store).items()}
+            theirs = padded_steps(method, shape)
+            for step in ours if shape == "aligned" or method == "late-fusion" else ["train"]:
+                report(f"{step} {method}, {shape}", "Python", ours[step], "padded", per_batch(*theirs[step]).seconds)

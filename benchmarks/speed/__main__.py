@@ -1,0 +1,38 @@
+"""Time everything that users call, each beside a baseline from the same run. Linux only: memory is read from /proc.
+
+    python benchmarks/speed DATA [--only PART...]        (needs the `serve`, `onnx` and `bench` extras)
+
+Run it on an idle machine. Each part has a process and an empty feature cache of its own.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+PARTS = ("start", "text", "video", "http_load", "networks", "tuning", "learning", "readers")
+COLUMNS = ("job", "through", "seconds", "peak private MB", "peak resident MB", "baseline", "its seconds", "ratio")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", default=PARTS, choices=PARTS)
+    arguments = parser.parse_args()
+    if len(arguments.only) > 1:
+        for name in arguments.only:
+            subprocess.run([sys.executable, __file__, arguments.data, "--only", name], check=True)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TENOR_CACHE"] = str(Path(folder, "cache"))
+        part = import_module(arguments.only[0])
+        title, _, method = (part.__doc__ or "").partition("\n")
+        print(f"\n## {title.rstrip('.')}\n{method}\n| {' | '.join(COLUMNS)} |\n|" + " --- |" * len(COLUMNS), flush=True)
+        part.run(arguments.data, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""HTTP.
+
+One distinct sentence a request, over loopback, with the clients on the same cores as the server. Seconds are per 1,000
+sentences, and memory is the server's. The batch command scores the same 20,000 sentences.
+"""
+
+import asyncio
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import aiohttp
+import polars as pl
+from corpora import sentences
+from measure import Cost, best, call, command, memory, report
+
+_REQUESTS, _ROUNDS = 20_000, 5
+
+
+async def send(url: str, texts: list[str], clients: int) -> Counter[int]:
+    waiting, statuses = iter(texts), Counter[int]()
+
+    async def client(session: aiohttp.ClientSession) -> None:
+        for text in waiting:
+            async with session.post(url, json={"text": text}) as reply:
+                await reply.read()
+                statuses[reply.status] += 1
+
+    async with aiohttp.ClientSession() as session:
+        await asyncio.gather(*(client(session) for _ in range(clients)))
+    return statuses
+
+
+async def upload(url: str, path: Path) -> None:
+    with path.open("rb") as file:
+        async with aiohttp.ClientSession(raise_for_status=True) as session, session.post(url, data={"file": file}) as r:
+            await r.read()
+
+
+def run(data: Path, folder: Path) -> None:
+    texts = sentences(data, _REQUESTS)
+    pl.DataFrame({"text": texts}).write_csv(folder / "texts.csv")
+    batch = command("predict", folder / "texts.csv", "--out", folder / "scores.csv").per(_REQUESTS / 1000).seconds
+    line = [sys.executable, "-m", "tenor", "serve", "--port", "0"]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(found[0] for said in server.stderr if (found := re.search(r"http://\S+", said))) + "/v1/predict"
+            one = call(lambda: asyncio.run(send(url, texts[:500], 1)), server.pid).per(0.5)
+            report("1 client", "HTTP", one, "the batch command", batch)
+            statuses, sizes = Counter[int](), []
+
+            def load() -> None:
+                for part in range(_ROUNDS):
+                    statuses.update(asyncio.run(send(url, texts[part::_ROUNDS], 32)))
+                    sizes.append(f"{memory(server.pid)[0]:,.0f}")
+
+            many = call(load, server.pid).per(_REQUESTS / 1000)
+            report("32 clients", "HTTP", many, "1 client", one.seconds)
+            report("32 clients", "HTTP", many, "the batch command", batch)
+
+            def uploading(name: str) -> Cost:
+                return call(lambda: asyncio.run(upload(url, data / "clips" / name)), server.pid)
+
+            report("a 2.4 s clip", "HTTP", best(3, lambda: uploading("mosi_positive.mp4")), "real time", 2.44)
+            report("a 59 s talk", "HTTP", uploading("mosei_talk.mp4"), "real time", 58.68)
+        finally:
+            server.terminate()
+    print(f"\nReplies by status: {dict(statuses)}. Private MB after each fifth of them: {', '.join(sizes)}.")
