@@ -10,7 +10,7 @@ import tenor
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.sequences import Sequences
 from tenor.data.store import Store
-from tenor.methods import METHODS
+from tenor.methods import find_method
 
 CPU = torch.device("cpu")
 WIDTHS = {"text": 12, "audio": 3, "vision": 5}
@@ -53,7 +53,7 @@ def small_settings(method, **more):
         "autoencoders": 2,
         "batch_size": 24,
     }
-    known = METHODS[method].settings_type.model_fields
+    known = find_method(method).settings_type.model_fields
     return {key: value for key, value in wanted.items() if key in known} | more
 
 

@@ -8,7 +8,7 @@ from synthetic import WIDTHS, changed, make_store, small_model
 import tenor
 from tenor import exporting
 from tenor.data.missing import Missing
-from tenor.methods import METHODS
+from tenor.methods import METHODS, find_method
 
 
 def padded_inputs(store, widths):
@@ -36,7 +36,7 @@ def assert_agrees(model, path, store):
     return session
 
 
-@pytest.mark.parametrize("method", [name for name, method in METHODS.items() if method.exportable])
+@pytest.mark.parametrize("method", [name for name in METHODS if find_method(name).exportable])
 def test_onnx_agrees_with_pytorch_at_any_size_and_with_modalities_missing(method, tmp_path):
     model = small_model(method, "classification" if method == "pamd" else "regression")
     model.export(tmp_path / "model.onnx")

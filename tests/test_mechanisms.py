@@ -6,7 +6,7 @@ import torch
 from synthetic import WIDTHS, make_store, small_model, small_settings
 
 import tenor
-from tenor.methods import METHODS
+from tenor.methods import find_method
 from tenor.methods.mmin import Mmin
 from tenor.methods.pamd import Pamd
 from tenor.methods.tate import tags
@@ -80,7 +80,7 @@ def test_smils_inner_step_carries_gradient_to_the_mixer_of_priors():
 
 def test_pamds_student_is_smaller_than_its_teacher():
     shape = Shape({"text": 768, "audio": 4, "vision": 16}, "classification")
-    student, teacher = (METHODS[name](shape, METHODS[name].settings_type()) for name in ("pamd", "mult"))
+    student, teacher = (find_method(name)(shape, find_method(name).settings_type()) for name in ("pamd", "mult"))
     assert sum(p.numel() for p in student.parameters()) <= 0.77 * sum(p.numel() for p in teacher.parameters())
 
 

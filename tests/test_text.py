@@ -98,9 +98,10 @@ def test_other_weights_under_the_same_name_are_refused(tiny_encoder, tmp_path, m
         pretrained.model_folder(DEFAULT["text"])
 
 
-def test_the_hub_is_not_asked_once_a_model_is_fetched(monkeypatch):
+def test_the_hub_is_not_asked_once_a_model_is_fetched(monkeypatch, tmp_path):
     folder = pretrained.model_folder(DEFAULT["text"])
-    monkeypatch.setattr(pretrained, "_hub", lambda: pytest.fail("asked the hub"))
+    monkeypatch.setattr(pretrained, "_snapshot", lambda *_: pytest.fail("asked the hub"))
+    monkeypatch.setenv("TENOR_CACHE", str(tmp_path))
     assert text.TextEncoder(DEFAULT["text"], CPU)._folder == folder
 
 

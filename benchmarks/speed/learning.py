@@ -15,7 +15,7 @@ import tenor
 from tenor.adapters import ADAPTERS
 from tenor.data.sequences import Sequences
 from tenor.data.store import Store
-from tenor.methods import METHODS
+from tenor.methods import METHODS, find_method
 
 
 def with_signal(store: Store) -> Store:
@@ -34,7 +34,7 @@ def resized(store: Store, samples: int) -> Store:
 
 def methods(source: Store) -> None:
     def train(method: str, samples: int) -> Cost:
-        settings = {key: 1 for key in METHODS[method].settings_type.model_fields if key.endswith("epochs")}
+        settings = {key: 1 for key in find_method(method).settings_type.model_fields if key.endswith("epochs")}
         return call(lambda: tenor.train(resized(source, samples), method=method, settings=settings))
 
     train("experts", 100)

@@ -23,7 +23,7 @@ from tenor.data.sequences import Sequences
 from tenor.data.store import Store
 from tenor.extractors.recipes import DEFAULT
 from tenor.extractors.text import normalise, text_encoder
-from tenor.methods import METHODS
+from tenor.methods import find_method
 from tenor.nn.losses import contrastive_loss
 from tenor.nn.network import Shape
 from tenor.scorer import Scorer
@@ -53,7 +53,7 @@ def mosi_shaped(data: Path, shape: str) -> Store:
 
 def tenor_steps(method: str, store: Store) -> dict[str, tuple[Step, float]]:
     """Each step, and how many batches' worth it does."""
-    network = METHODS[method](Shape(WIDTHS, "regression"), METHODS[method].settings_type())
+    network = find_method(method)(Shape(WIDTHS, "regression"), find_method(method).settings_type())
     scalings = {name: Scaling.fit(sequences) for name, sequences in store.features.items()}
     scorer = Scorer(method, network, scalings, store.fingerprints, COMMON_RANGE)
     adapted, settings = scorer.clone(), CaspSettings()

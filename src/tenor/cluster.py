@@ -12,7 +12,8 @@ import torch
 from tenor.errors import TenorError, extra
 from tenor.progress import progress
 
-Piece, Result = TypeVar("Piece"), TypeVar("Result")
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
 
 _RETRIES = 3
 _PIECES_PER_WORKER = 4  # under way at once, which bounds the results that wait for an earlier one

@@ -5,6 +5,7 @@ import json
 import logging
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from tenor.data.labels import COMMON_RANGE, LIMIT, convert
 from tenor.data.scaling import CLIP, Scaling
 from tenor.errors import TenorError, extra
 from tenor.files import PathLike, atomic_write
-from tenor.methods import METHODS
+from tenor.methods import METHODS, find_method
 from tenor.nn.losses import score_of
 from tenor.scorer import Scorer
 
@@ -84,7 +85,7 @@ def _example(scorer: Scorer, samples: int, steps: int) -> list[Tensor]:
 
 def write_onnx(scorer: Scorer, path: PathLike) -> None:
     if not scorer.network.exportable:
-        able = ", ".join(name for name, method in METHODS.items() if method.exportable)
+        able = ", ".join(name for name in METHODS if find_method(name).exportable)
         raise TenorError(f"A {scorer.method} model can't be exported. These can: {able}.")
     with extra("onnx"):
         import onnxruntime
@@ -103,7 +104,7 @@ def write_onnx(scorer: Scorer, path: PathLike) -> None:
             verbose=False,
         )
     assert program is not None
-    axes = {}
+    axes: dict[Any, str] = {}
     for index, value in enumerate(program.model.graph.inputs):
         assert value.shape is not None
         axes |= {str(value.shape[0]): "samples", str(value.shape[1]): f"{names[index // 2 * 2]}_steps"}

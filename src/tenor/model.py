@@ -36,9 +36,11 @@ class Model:
         return self.scorer.label_range
 
     def describe(self) -> dict[str, Any]:
+        """What `tenor inspect` shows of it."""
         return model_file.describe(self.scorer)
 
     def save(self, path: PathLike) -> None:
+        """Write the model file, which `tenor.load` reads. A file at that path is replaced."""
         model_file.save(self.scorer, path)
 
     def export(self, path: PathLike) -> None:

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from tqdm import tqdm
-
 log = logging.getLogger("tenor")
 
 
 def progress(items: Iterable[Any] | None, description: str, total: int | None = None) -> Any:
     """A bar that appears only once the work has proved long, and writes little into a log file."""
+    from tqdm import tqdm  # here, because `tenor --help` imports this module
+
     interactive = sys.stderr is not None and sys.stderr.isatty()
     return tqdm(
         items,

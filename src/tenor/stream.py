@@ -50,6 +50,7 @@ class Stream:
         return table
 
     def update(self, batch: Any, **reading: Unpack[Reading]) -> None:
+        """Learn from any input without scoring it."""
         self._learn(self._features(batch, reading))
 
     def _features(self, batch: Any, reading: Reading) -> Store:

@@ -2,22 +2,18 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
 import tenor
 from tenor.cli import options as o
+from tenor.cli.outputs import check_outputs, exit_if_unreadable, show_adaptation, show_table
 from tenor.errors import TenorError
 from tenor.files import BUNDLED_MODEL, check_output, write_text
+from tenor.methods import METHODS
 from tenor.progress import log
-from tenor.reports.text import description_lines, evaluation_text, frame_text
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from tenor.adapters.report import AdaptationReport
-    from tenor.preparation import Reading
+from tenor.reports.text import description_lines, evaluation_text
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -33,37 +29,6 @@ def _tenor(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Score the sentiment of text, speech, video and pictures, and adapt to new domains without labels."""
-
-
-def _check_outputs(outputs: list[Path | None], force: bool, reading: "Reading", *inputs: Path | None) -> None:
-    named = [output for output in outputs if output is not None]
-    if len({output.resolve() for output in named}) < len(named):
-        raise TenorError(f"Two outputs have the same name, {named[0]}.")
-    sources = [path for path in (*inputs, *(reading["feature"] or {}).values(), BUNDLED_MODEL) if path is not None]
-    for output in (output for output in named if output.exists()):
-        from tenor.data.readers.inputs import may_be_read
-
-        check_output(output, force, [*sources, *([output] if may_be_read(output, sources) else [])])
-
-
-def _exit_if_unreadable(unreadable: int, rows: int | None = None) -> None:
-    if unreadable:
-        raise Exit(2 if unreadable == rows else 1)
-
-
-def _show_table(table: "pl.DataFrame", out: Path | None) -> None:
-    from tenor.reports.tables import write_table
-
-    write_table(table, out) if out else print(frame_text(table))
-
-
-def _show_adaptation(result: "AdaptationReport", page: Path | None) -> None:
-    from tenor.reports.adaptation import adaptation_text
-    from tenor.reports.pages import adaptation_page
-
-    print(adaptation_text(result))
-    if page:
-        write_text(page, adaptation_page(result))
 
 
 @app.command()
@@ -91,7 +56,7 @@ def predict(
     inputs, reading = inputs or [], o.reading(feature, column, without, assume_same=assume_same_features)
     if not inputs and not text:
         raise TenorError('Name a file to score, or pass --text "...".')
-    _check_outputs([out, report], force, reading, *inputs, model)
+    check_outputs([out, report], force, reading, *inputs, model)
     if out:
         check_suffix(out)
     sources: list[Any] = [inputs] if inputs and all(map(is_media, inputs)) else list(inputs)
@@ -103,7 +68,7 @@ def predict(
     table = pl.concat(
         [loaded.predict(source, split=split, ray=ray, **reading) for source in sources], how="diagonal_relaxed"
     )
-    _show_table(table, out)
+    show_table(table, out)
     if report:
         from tenor.reports.pages import prediction_page
 
@@ -113,7 +78,7 @@ def predict(
         log.warning("%d of %d rows could not be read. The first: %s", len(errors), len(table), errors[0])
     elif not table["score"].count():
         log.warning("There was nothing to score: no text, speech, face or picture that this model reads.")
-    _exit_if_unreadable(len(errors), len(table))
+    exit_if_unreadable(len(errors), len(table))
 
 
 @app.command()
@@ -135,23 +100,21 @@ def extract(
 ) -> None:
     """Turn an input into a store of features."""
     reading = o.reading(feature, column, without, label_range)
-    _check_outputs([out], force, reading, source, model)
+    check_outputs([out], force, reading, source, model)
     model = BUNDLED_MODEL if model == Path("bundled") and not model.exists() else model
     store = tenor.extract(
         source, features=features, text_encoder=text_encoder, model=model, device=device, ray=ray, **reading
     )
     store.save(out)
     log.info("Wrote %s: %d samples with %s.", out, len(store), ", ".join(store.features))
-    _exit_if_unreadable(store.describe()["unreadable"])
+    exit_if_unreadable(store.describe()["unreadable"])
 
 
 @app.command()
 def train(
     source: o.Input,
     out: Annotated[Path, Option(help="The model file to write.")],
-    method: Annotated[
-        str, Option(help="experts, late-fusion, early-fusion, mult, pamd, mctn, mmin, tfr-net, smil or tate.")
-    ] = "experts",
+    method: Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")] = "experts",
     task: Annotated[
         str | None, Option(metavar="regression|classification", help="By default, classification if labels are words.")
     ] = None,
@@ -173,7 +136,7 @@ def train(
 ) -> None:
     """Train a model on labelled samples."""
     reading = o.reading(feature, column, without, label_range)
-    _check_outputs([out], force, reading, source)
+    check_outputs([out], force, reading, source)
     model = tenor.train(
         source,
         method=method,
@@ -189,7 +152,7 @@ def train(
     )
     model.save(out)
     log.info("Wrote %s: %s on %s.", out, method, ", ".join(model.modalities))
-    _exit_if_unreadable(model.describe()["history"][0]["unreadable"])
+    exit_if_unreadable(model.describe()["history"][0]["unreadable"])
 
 
 @app.command()
@@ -220,7 +183,7 @@ def adapt(
     reading = o.reading(feature, column, without, label_range, assume_same_features)
     if out is None and not suggest:
         raise TenorError("Name the adapted model's file with --out.")
-    _check_outputs([out, report], force, reading, source, model, labels)
+    check_outputs([out, report], force, reading, source, model, labels)
     loaded = tenor.load(model, device)
     table_out = out if suggest and out and out.suffix.lower() in SUFFIXES else None
     unreadable = 0
@@ -230,11 +193,11 @@ def adapt(
             loaded, source, method=method, split=split, labels=labels, settings=changes, seed=seed, **reading
         )
         loaded.save(out)
-        _show_adaptation(result, report)
+        show_adaptation(result, report)
         unreadable = result.unreadable
     if suggest:
-        _show_table(tenor.suggest(loaded, source, suggest, split=split, **reading), table_out)
-    _exit_if_unreadable(unreadable)
+        show_table(tenor.suggest(loaded, source, suggest, split=split, **reading), table_out)
+    exit_if_unreadable(unreadable)
 
 
 @app.command()
@@ -256,7 +219,7 @@ def evaluate(
     reading = o.reading(feature, column, without, label_range, assume_same_features)
     result = tenor.evaluate(tenor.load(model, device), source, split=split, missing=missing, seed=seed, **reading)
     print(json.dumps(result.to_json(), indent=2) if as_json else evaluation_text(result))
-    _exit_if_unreadable(result.unreadable)
+    exit_if_unreadable(result.unreadable)
 
 
 @app.command()

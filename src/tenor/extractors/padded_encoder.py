@@ -41,8 +41,9 @@ class PaddedEncoder:
     def upper(self, states: Tensor, lengths: list[int], depth: int, update: Update | None = None) -> Tensor:
         ids = nn.utils.rnn.pad_sequence(list(states[:, 0].long().split(lengths)), True, -1)
         with ExitStack() as hooks:
-            for name, linear in self._linears(depth).items() if update else []:
-                hooks.enter_context(linear.register_forward_hook(partial(_updated, update, name)))
+            if update:
+                for name, linear in self._linears(depth).items():
+                    hooks.enter_context(linear.register_forward_hook(partial(_updated, update, name)))
             return self._model(input_ids=ids.clamp(min=0), attention_mask=(ids >= 0).long()).last_hidden_state[ids >= 0]
 
 

@@ -106,7 +106,7 @@ def _spans(samples: pl.DataFrame) -> list[list[tuple[float | None, float | None]
     """Each row's own start and end, or its segments' if it is a long recording about which nothing is known."""
     from tenor.extractors.speech import segments
 
-    spans = []
+    spans: list[list[tuple[float | None, float | None]]] = []
     for row in progress(samples.iter_rows(named=True), "Finding pauses", len(samples)):
         clip = _clip(row, ("audio", "video"))
         whole = row.get("text") or row.get("label") is not None or row[_HAS_FEATURES]

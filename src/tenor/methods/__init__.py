@@ -1,35 +1,29 @@
 """Trainable methods. A new one is a file here and a line in METHODS."""
 
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 from tenor.errors import TenorError
-from tenor.methods.base import Method
-from tenor.methods.early_fusion import EarlyFusion
-from tenor.methods.experts import Experts
-from tenor.methods.late_fusion import LateFusion
-from tenor.methods.mctn import Mctn
-from tenor.methods.mmin import Mmin
-from tenor.methods.mult import Mult
-from tenor.methods.pamd import Pamd
-from tenor.methods.smil import Smil
-from tenor.methods.tate import Tate
-from tenor.methods.tfr_net import TfrNet
 
-METHODS: dict[str, type[Method[Any]]] = {
-    "experts": Experts,
-    "late-fusion": LateFusion,
-    "early-fusion": EarlyFusion,
-    "mult": Mult,
-    "pamd": Pamd,
-    "mctn": Mctn,
-    "mmin": Mmin,
-    "tfr-net": TfrNet,
-    "smil": Smil,
-    "tate": Tate,
+if TYPE_CHECKING:
+    from tenor.methods.base import Method
+
+# Named and not imported, so that `tenor --help` can list them without PyTorch.
+METHODS = {
+    "experts": "experts:Experts",
+    "late-fusion": "late_fusion:LateFusion",
+    "early-fusion": "early_fusion:EarlyFusion",
+    "mult": "mult:Mult",
+    "pamd": "pamd:Pamd",
+    "mctn": "mctn:Mctn",
+    "mmin": "mmin:Mmin",
+    "tfr-net": "tfr_net:TfrNet",
+    "smil": "smil:Smil",
+    "tate": "tate:Tate",
 }
 
 
-def find_method(name: str) -> type[Method[Any]]:
+def find_method(name: str) -> "type[Method[Any]]":
     if name not in METHODS:
         raise TenorError(f"There is no method '{name}'. Choose from: {', '.join(METHODS)}.")
-    return METHODS[name]
+    return resolve_name(f"{__name__}.{METHODS[name]}")

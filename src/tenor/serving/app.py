@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
-import tenor
 from tenor.errors import PretrainedUnavailable, TenorError
 from tenor.model import Model
 from tenor.serving.guard import Guard, Policy, is_upload
@@ -59,7 +59,7 @@ def create_app(model: Model, policy: Policy) -> FastAPI:
 
     app = FastAPI(
         title="Tenor",
-        version=tenor.__version__,
+        version=version("tenor"),
         lifespan=lifespan,
         telemetry=_NO_TELEMETRY,
         docs_url=None,  # these pages load scripts from elsewhere

@@ -32,7 +32,8 @@ def _kind(field: str, name: PurePosixPath, content_type: str | None) -> str:
 def save_uploads(form: FormData, folder: Path, options: Options) -> tuple[Job, dict[str, str]]:
     """The job, and the client's name for each of its paths."""
     rows: list[Row] = []
-    names, words, tables = {}, None, []
+    names: dict[str, str] = {}
+    words, tables = None, []
     for field, value in form.multi_items():
         if not isinstance(value, UploadFile):
             if field != "text":

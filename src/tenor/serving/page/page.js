@@ -153,7 +153,7 @@ function showCurrent(index) {
       make("rect", { class: "band", x: `${share(row.low)}%`, width: `${share(row.high) - share(row.low)}%`, y: 6, height: 18 }),
       make("rect", { x: `${0.99 * share(row.score)}%`, width: "1%", y: 2, height: 26 }),
     ] : []),
-    ...[["start", low], ["middle", (low + high) / 2], ["end", high]].map(([anchor, value]) => make("text", { x: `${share(value)}%`, y: 41, "text-anchor": anchor }, value)),
+    ...[["start", low], ["middle", (low + high) / 2], ["end", high]].map(([anchor, value]) => make("text", { x: `${share(value)}%`, y: 41, "text-anchor": anchor }, `${value}`.replace("-", "−"))),
   );
   state.modalities.forEach((name, position) => {
     const alone = state.rows[index].subsets[name], [, , bar, number] = $("says").children[position].children;
