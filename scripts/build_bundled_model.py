@@ -6,6 +6,7 @@ Only training splits are fitted, and only validation splits decide anything. A r
 """
 
 import argparse
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,9 +24,10 @@ from tenor.data.labels import COMMON_RANGE
 from tenor.data.splits import shuffled_positions
 from tenor.data.store import Store, concatenate
 from tenor.device import choose_device
-from tenor.extractors import text
+from tenor.extractors.pipeline import Extraction
 from tenor.extractors.recipes import DEFAULT
 from tenor.files import BUNDLED_MODEL, cache_folder
+from tenor.preparation import encoded_anew
 from tenor.reports.text import metric_text
 from tenor.scorer import Scorer
 from tenor.source_profile import correlation, pooled_matrix
@@ -96,11 +98,8 @@ def tuned_encoder(corpora: dict[str, Store]) -> Fingerprint:
     return tune(concatenate(train), concatenate(valid), "regression", TUNING, run, choose_device())
 
 
-def encoded(corpora: dict[str, Store], encoder: Fingerprint) -> dict[str, Store]:
-    return {
-        name: with_tuned_text(store, encoder, choose_device(), pooled=True) if "text" in store.features else store
-        for name, store in corpora.items()
-    }
+def with_text(corpora: dict[str, Store], encode: Callable[[Store], Store]) -> dict[str, Store]:
+    return {name: encode(store) if "text" in store.features else store for name, store in corpora.items()}
 
 
 def fit(parts: list[Store]) -> Scorer:
@@ -193,10 +192,12 @@ def main() -> None:
     lower = frozen_part(DEFAULT["text"].name, TUNING)
     corpora = {name: with_validation(load_corpus(arguments.data, name, lower)) for name in MANIFESTS}
     corpora |= {"faces": load_faces(arguments.data, "vision"), "phrases": load(phrases(), lower)}
-    untuned, tuned = (encoded(corpora, encoder) for encoder in (text.tuned(lower, {}), tuned_encoder(corpora)))
-    # The tuned encoder has seen every text corpus, so only the untuned one can be tried on a strange one.
-    transfers = transfer(arguments.data, untuned)
-    for title, stores in (("Untuned", untuned), ("Tuned", tuned)):
+    encoder, how = tuned_encoder(corpora), Extraction(choose_device(), pooled=True)
+    tuned = with_text(corpora, lambda store: with_tuned_text(store, encoder, how.device, pooled=True))
+    frozen = with_text(corpora, lambda store: encoded_anew(store, DEFAULT["text"], how))
+    # The tuned encoder has seen every text corpus, so only the frozen one can be tried on a strange one.
+    transfers = transfer(arguments.data, frozen)
+    for title, stores in (("Frozen", frozen), ("Tuned", tuned)):
         print(f"\n## {title}")
         scorer = build(stores, transfers)
         print_results(scorer, stores, arguments.split)

@@ -13,7 +13,8 @@ from tenor.cli.commands import app
 _INTRODUCTION = """# Reference
 
 `scripts/write_reference.py` writes this page from the code. Exit statuses are in
-[Scoring](scoring.md#what-is-missing-and-what-is-an-error), and [Inputs](inputs.md) says what an INPUT or `source` can be.
+[Scoring](scoring.md#what-is-missing-and-what-is-an-error), and [Inputs](inputs.md)
+says what an INPUT or `source` can be.
 
 | variable | meaning |
 | --- | --- |

@@ -4,7 +4,7 @@ import torch
 from sklearn.linear_model import Ridge as ReferenceRidge
 from torch import nn
 
-from tenor.nn.dropout import dropout
+from tenor.nn.dropout import dropout, relu_dropout
 from tenor.nn.packing import Tokens, pack
 from tenor.nn.recurrent import Bidirectional
 from tenor.nn.ridge import _PENALTIES, FOLDS, Ridge, products
@@ -106,3 +106,13 @@ def test_ridge_from_sums_equals_scikit_learns_at_the_best_cross_validated_penalt
     best = min(_PENALTIES, key=lambda penalty: weights.numpy() @ (held_out(penalty) - y[:, 0].numpy()) ** 2)
     np.testing.assert_allclose(fit.weights[:-1, 0], reference(best, folds >= 0).coef_, atol=1e-4)
     np.testing.assert_allclose(fit.out_of_fold(x, folds)[:, 0], held_out(best), atol=1e-4)
+
+
+def test_relu_dropout_has_the_values_and_gradients_of_the_two_apart():
+    inputs, upstream = torch.randn(50, 40, requires_grad=True), torch.randn(50, 40)
+    torch.manual_seed(0)
+    apart = dropout(inputs.relu(), 0.3, True)
+    torch.manual_seed(0)
+    values, scale = relu_dropout(inputs.clone(), 0.3, True)
+    torch.testing.assert_close(values * scale, apart)
+    torch.testing.assert_close(*(torch.autograd.grad(result, inputs, upstream) for result in (values * scale, apart)))

@@ -43,7 +43,7 @@ def test_int8_is_near_float_exact_across_batches_and_kernels_and_passes_gradient
     weight, bias, inputs, upstream = torch.randn(48, 256), torch.randn(48), torch.randn(20, 256), torch.randn(20, 48)
     inputs[:, 7] *= 100
     exact = int8.outlying_channels(inputs)
-    layer = int8.Int8Linear(weight, bias, exact)
+    layer = int8.Int8Linear(weight.clone(), bias, exact)
     assert exact.tolist() == [7]
     assert (layer(inputs) - inputs @ weight.T - bias).std() < 0.03 * 256**0.5
     assert torch.equal(layer(inputs[3:4]), layer(inputs)[3:4])

@@ -17,7 +17,7 @@ from sentence_transformers import SentenceTransformer
 import tenor
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.readers.inputs import read_input
-from tenor.extractors.backbone import tuned_weight
+from tenor.extractors.backbone import add_update
 from tenor.extractors.packed_bert import LINEARS
 from tenor.extractors.text import normalise
 
@@ -30,7 +30,7 @@ def tuned_peer(encoder: Fingerprint) -> SentenceTransformer:
     for depth, layer in enumerate(peer[0].auto_model.encoder.layer):
         for role, names in LINEARS.items():
             weights = [layer.get_submodule(name).weight for name in names]
-            merged = tuned_weight(f"{depth}.{role}", torch.cat(weights), encoder.tuning)
+            merged = add_update(f"{depth}.{role}", torch.cat(weights), encoder.tuning)
             for weight, part in zip(weights, merged.chunk(len(names)), strict=True):
                 weight.copy_(part)
     return peer

@@ -1,5 +1,7 @@
 """The `tenor` command: parse, call, print."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -16,6 +18,9 @@ class _Notices(logging.Handler):
 
 
 def main() -> None:
+    # Importing PyTorch makes a million objects that stay. Searching them for garbage is a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from tenor.cli.commands import app
     from tenor.cli.options import with_ray_address
 

@@ -194,6 +194,7 @@ class Store:
 
     @classmethod
     def open(cls, path: PathLike) -> "Store":
+        """Map a saved store into memory."""
         contents = container.read(path, "store")
         header, arrays = contents.header, contents.arrays
         return cls(

@@ -26,9 +26,9 @@ class Backbone(Protocol):
         """(outputs, inputs) of each linear layer from that depth up."""
 
 
-def tuned_weight(name: str, weight: Tensor, tuning: Mapping[str, np.ndarray]) -> Tensor:
-    """The weight with its low-rank update added, if it has one."""
+def add_update(name: str, weight: Tensor, tuning: Mapping[str, np.ndarray]) -> Tensor:
+    """The weight with its low-rank update, if it has one, added in place."""
     if f"{name}.up" not in tuning:
         return weight
     up, down = (torch.from_numpy(tuning[f"{name}.{part}"]).to(weight) for part in ("up", "down"))
-    return weight.addmm(up, down)
+    return weight.addmm_(up, down)

@@ -28,8 +28,9 @@ class Int8Linear:
     """A frozen layer, whose `exact` input channels stay floats. Gradients pass through to its input, in integers."""
 
     def __init__(self, weight: Tensor, bias: Tensor, exact: Tensor) -> None:
+        """`weight` is used up: copies of it would be much of a command's start."""
         self._exact, exact_weights = exact, weight[:, exact].T
-        weight = weight.index_fill(1, exact, 0)
+        weight.index_fill_(1, exact, 0)
         self._scales = torch.maximum(weight.amax(1), -weight.amin(1)).clamp(min=1e-12) / _LARGEST_WEIGHT
         weight.div_(self._scales[:, None]).round_()
         self._floats = torch.vstack([weight.sum(1) * self._scales, bias, exact_weights])

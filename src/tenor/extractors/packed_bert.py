@@ -17,7 +17,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from tenor.extractors import float32
-from tenor.extractors.backbone import Update, Windows, tuned_weight
+from tenor.extractors.backbone import Update, Windows, add_update
 from tenor.extractors.int8 import Int8Linear, outlying_channels
 
 # Model files hold the names on the left. Query, key and value run as one layer.
@@ -128,7 +128,7 @@ class PackedBert:
                     names = (self._stored_names[f"encoder.layer.{layer}.{part}.{kind}"] for part in LINEARS[role])
                     return torch.cat([file.get_tensor(stored) for stored in names]).to(self._device, torch.float32)
 
-                weight, bias = tuned_weight(name, read("weight"), self._tuning), read("bias")
+                weight, bias = add_update(name, read("weight"), self._tuning), read("bias")
                 exact = partial(float32.linear, weight=weight, bias=bias)
                 self._linears[name] = Int8Linear(weight, bias, outlying_channels(inputs)) if self._bits == 8 else exact
         return self._linears[name]

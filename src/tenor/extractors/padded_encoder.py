@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from tenor.extractors import pretrained
-from tenor.extractors.backbone import Update, Windows, tuned_weight
+from tenor.extractors.backbone import Update, Windows, add_update
 
 
 class PaddedEncoder:
@@ -21,7 +21,7 @@ class PaddedEncoder:
             model = pretrained.load_transformers("AutoModel", folder).to(device)
             self._model = model.get_encoder() if model.config.is_encoder_decoder else model
             for name, linear in self._linears(0).items():
-                linear.weight.data = tuned_weight(name, linear.weight.data, tuning)
+                add_update(name, linear.weight.data, tuning)
 
     def _linears(self, depth: int) -> dict[str, nn.Linear]:
         return {

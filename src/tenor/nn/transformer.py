@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenor.nn.attention import attend
-from tenor.nn.dropout import add_dropout, dropout
+from tenor.nn.dropout import add_dropout, relu_dropout
 from tenor.nn.packing import Tokens
 
 Affine = tuple[Tensor, Tensor]
@@ -139,10 +139,14 @@ class Layer(nn.Module):
             for trace, attended in zip(group.traces, states if any(group.traces) else [], strict=False):
                 if trace is not None:
                     trace.attended.append(attended.unflatten(0, (group.counts[0], -1)))
-            hidden = _linear(_scaled(_standardised(states), feed_norm), up).relu_()
             group.states = add_dropout(
-                states, _linear(dropout(hidden, self.rate, self.training), down), self.rate, self.training
+                states, self._feed_forward(states, feed_norm, up, down), self.rate, self.training
             )
+
+    def _feed_forward(self, states: Tensor, norm: Affine, up: Affine, down: Affine) -> Tensor:
+        hidden = torch.bmm(_scaled(_standardised(states), norm), up[0]).add_(up[1])
+        hidden, scale = relu_dropout(hidden, self.rate, self.training)
+        return _linear(hidden, (down[0] * scale, down[1]))
 
     def _attend(self, group: Group, queries: Tensor, pairs: Tensor) -> Tensor:
         maps: list[Tensor] | None = [] if any(group.traces) else None

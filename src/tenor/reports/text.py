@@ -27,7 +27,7 @@ def _cell(column: str, value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, float):
-        return f"{value:.1f}" if column in ("start", "end") else f"{value:+.2f}"
+        return f"{value:.1f}" if column in ("start", "end") else f"{value:+z.2f}"
     text = printable(str(value))
     return text if column in ("id", "error") or len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
 
