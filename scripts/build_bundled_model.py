@@ -135,7 +135,8 @@ def transfer(data: Path, corpora: dict[str, Store]) -> dict[str, tuple[float, fl
 
 def build(corpora: dict[str, Store], transfers: dict[str, tuple[float, float]]) -> Scorer:
     parts = training_parts(corpora)
-    whole_posts = as_part("posts", corpora["posts"], ["text", "image", "vision"]).split("valid")
+    # Without their faces: a stranger in a posted picture says nothing about how a speaker's face goes with the words.
+    whole_posts = as_part("posts", corpora["posts"], ["text", "image"]).split("valid")
     scorer = fit([*parts.values(), whole_posts])
     print("\n| expert | on its own corpora | on others | trust |\n| --- | --- | --- | --- |")
     trust = {}
@@ -150,7 +151,7 @@ def build(corpora: dict[str, Store], transfers: dict[str, tuple[float, float]]) 
         profiles[name] = replace(
             profile, corpora=means, reliability=profile.reliability * (trust[name] / max(trust.values())) ** 0.25
         )
-    valid = concatenate([*(part.split("valid") for part in parts.values()), whole_posts])
+    valid = concatenate([*(part.select(part.in_split("valid")) for part in parts.values()), whole_posts])
     # Users mean by neutral what rounds to zero, and not only a mean rating of exactly zero.
     band = neutral_band(scorer.score(valid).score, valid.labels.round(), valid.samples["weight"].to_numpy())
     calibration = replace(fitting.calibrate(scorer, valid).calibration, neutral=band)

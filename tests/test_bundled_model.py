@@ -36,6 +36,19 @@ def test_posts_in_six_languages(model):
     assert ((table["low"] < table["score"]) & (table["score"] < table["high"])).all()
 
 
+def test_negation_and_developers_jargon(model):
+    table = model.predict(ROOT / "benchmarks/negation_and_jargon.csv")
+    assert table.group_by("kind").agg((pl.col("label") == pl.col("input_label")).mean())["label"].min() >= 0.9
+    assert model.predict(text=["kill the process", "fatal error fixed"])["label"].to_list() == ["neutral", "positive"]
+
+
+def test_a_voice_does_not_sound_angrier_for_talking_longer(model, data):
+    starts = np.array([0, 0, 3, 6, 9])
+    spans = {"audio": [str(data / "clips/mosei_talk.mp4")] * 5, "start": starts, "end": [12, *(starts[1:] + 3)]}
+    whole, *parts = model.predict(spans, without=["text"])["audio_score"]
+    assert whole == pytest.approx(np.mean(parts), abs=0.4)
+
+
 def test_capitals_score_like_normal_text(model):
     shouted, normal = model.predict(text=["AND I REALLY DIDN'T LIKE IT", "And I really didn't like it"])["score"]
     assert shouted == normal < -1

@@ -26,7 +26,7 @@ class Calibration:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Calibration":
-        return cls(saved["reach"], tuple(saved["neutral"]), tuple(saved.get("thresholds", cls.thresholds)))
+        return cls(saved["reach"], tuple(saved["neutral"]), tuple(saved["thresholds"]))
 
     def half_widths(self, modalities: Sequence[str], presence: np.ndarray, spread: np.ndarray) -> np.ndarray:
         patterns, members = np.unique(presence, axis=0, return_inverse=True)

@@ -134,7 +134,7 @@ class _Texts:
 
     @torch.no_grad()
     def start_head(self, tuner: _Tuner) -> None:
-        """Fit the head to the untuned encoder by ridge regression, so that the first gradients mean something."""
+        """Standardise the head's input. For scores, fit it by ridge regression, so that first gradients make sense."""
         bundles = self.bundles(_BUNDLE)[:: -(-len(self) // _PROBED_TEXTS)]
         rows = np.concatenate(bundles)
         means = torch.cat(
@@ -142,6 +142,8 @@ class _Texts:
         )
         tuner.centre.copy_(means.mean(0))
         tuner.scale.copy_(means.std(0, correction=0).clamp(min=1e-3) / _HEAD_PACE)
+        if self.task == "classification":
+            return  # rare classes did better from a blank head, on validation data
         logits = 4 * np.eye(3)[classes_of(self.labels[rows])]
         targets = torch.tensor(np.column_stack([self.labels[rows], logits])).to(means)
         features = (means - tuner.centre) / tuner.scale

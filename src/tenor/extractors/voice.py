@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from tenor.extractors import pretrained, speech
 from tenor.extractors.base import MediaExtractor
-from tenor.extractors.media import Clip
+from tenor.extractors.media import SAMPLE_RATE, Clip
 from tenor.extractors.whisper import Whisper, load_whisper
 
 _STATES_PER_STEP = 10
@@ -21,7 +21,10 @@ class VoiceExtractor(MediaExtractor):
         return load_whisper(pretrained.model_folder(self.fingerprint), self.device)
 
     def read(self, clip: Clip) -> Iterator[np.ndarray]:
-        return speech.utterances(clip)
+        """Short, equal windows. The states encode their position, so their mean would drift with a clip's length."""
+        longest = max(self.fingerprint.options["seconds"], 1) * SAMPLE_RATE
+        for samples in speech.utterances(clip):
+            yield from np.array_split(samples, -(-len(samples) // longest))
 
     @torch.inference_mode()
     def encode(self, pieces: list[np.ndarray]) -> list[np.ndarray]:
