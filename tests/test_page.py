@@ -95,15 +95,19 @@ def test_switching_a_modality_off_gives_the_score_without_it(page):
     expect(page.locator("#label")).to_have_text("no score")
 
 
-def test_the_timeline_and_the_player_follow_each_other(page, data):
-    page.set_input_files("#file", data / "clips/mosei_talk.mp4")
+@pytest.mark.parametrize("kind", ["audio", "video"])
+def test_the_timeline_and_the_player_follow_each_other(page, kind, request):
+    file = ROOT / "examples/review.mp3" if kind == "audio" else request.getfixturevalue("data") / "clips/mosei_talk.mp4"
+    page.get_by_label("Type a text").fill("")
+    page.set_input_files("#file", file)
     segments = page.locator("#timeline g")
     segments.nth(2).press("Enter", timeout=240_000)
     start = int(segments.nth(2).get_attribute("aria-label")[2:4])
-    assert start > 4 and int(page.evaluate("document.querySelector('video').currentTime")) == start
-    page.evaluate("document.querySelector('video').currentTime = 1")
+    assert start > 4 and int(page.locator(kind).evaluate("player => player.currentTime")) == start
+    page.locator(kind).evaluate("player => player.currentTime = 1")
     expect(segments.first).to_contain_class("current")
-    snap(page, "timeline")
+    page.locator(":focus").blur()
+    snap(page, kind)
     page.set_viewport_size({"width": 360, "height": 1100})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    snap(page, "timeline-phone")
+    snap(page, f"{kind}-phone")

@@ -87,7 +87,9 @@ def _profile(scorer: Scorer, name: str, train: Store, valid: Store) -> Profile:
     reliability, agreement = 0.0, None
     if len(valid := valid.select(valid.has_any([name]))):
         alone, paired = scorer.score(valid.only([name])).score, valid.without(name).has_any()
-        reliability = correlation(alone, valid.common_labels())
+        # Validation data from a few speakers can flatter a modality that didn't even fit its training data.
+        fitted = correlation(scorer.score(train.select(rows).only([name])).score, labels)
+        reliability = min(correlation(alone, valid.common_labels()), fitted)
         if paired.sum() >= LEAST_SAMPLES:
             agreement = correlation(alone[paired], scorer.score(valid.select(paired).without(name)).score)
     return Profile(scaling, slope, np.zeros_like(slope)[None], coherence(features, slope), reliability, agreement)
