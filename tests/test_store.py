@@ -114,6 +114,11 @@ def test_ranges_convert_linearly():
     assert convert(np.array([1, 3, 4.0]), (1, 5)).tolist() == [-3, 0, 1.5]
 
 
+def test_a_drawn_split_is_not_drawn_again():
+    store = Store(pl.DataFrame({"id": list(map(str, range(100)))}), {}, {})
+    assert store.split("test").split("test").ids == store.split("test").ids
+
+
 def test_drawn_splits_keep_groups_whole():
     store = make_store(400)
     store = Store(store.samples.drop("split").with_columns(group=np.arange(400) % 40), store.features, {})

@@ -14,7 +14,6 @@ from tenor.data.missing import Missing, sample_random
 from tenor.data.readers.inputs import is_store, read_input
 from tenor.data.readers.manifest import CONTENT, no_content
 from tenor.data.sequences import Sequences
-from tenor.data.splits import draw_splits
 from tenor.data.store import ERROR, Store
 from tenor.errors import TenorError, some_of
 from tenor.extractors.pipeline import Extraction
@@ -56,7 +55,7 @@ class Input:
         store.known_range()
         if "split" not in store.samples.columns:
             log.info("There is no split column, so 70% of the groups train, 15% validate and 15% are kept as 'test'.")
-            store = replace(store, samples=store.samples.with_columns(split=pl.Series(draw_splits(store.groups))))
+            store = store.with_splits()
         splits = store.labelled().column("split").fill_null("(empty)")
         if len(strays := splits.filter(~splits.is_in(["train", "valid", "test"]))):
             log.warning(

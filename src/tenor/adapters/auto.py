@@ -40,6 +40,7 @@ _RELIABLE_ALONE = 0.3  # under this, muting noise would leave little more than t
 # that share of it.
 _STRUCTURED, _NOISE = 4.0, 0.15
 _KNOTS = 41
+_SAMPLES_FOR_GUARD = 600  # a collapse is plain in a few hundred scores
 
 
 class AutoSettings(Settings):
@@ -97,10 +98,10 @@ class _Adaptation:
         profiles = self.source.profiles
         self.shifts = {m: measure_shift(profiles[m], self.pooled.features[m]) for m in self.usable if m in profiles}
 
-    def polarity(self, modalities: list[str]) -> np.ndarray:
-        """The network's, from these modalities alone, after repairs."""
+    def polarity(self, store: Store) -> np.ndarray:
+        """The network's, after repairs."""
         scorer = replace(self.source, correction=Correction(self.correction.repairs, self.correction.muted))
-        return polarity_of(scorer.outputs(self.target.only(modalities))["prediction"]).astype(np.float64)
+        return polarity_of(scorer.outputs(store)["prediction"]).astype(np.float64)
 
     def noisy_modalities(self) -> list[str]:
         profiles = self.source.profiles
@@ -177,9 +178,8 @@ class _Adaptation:
         expected = self.source.profiles[lead].agreement
         if expected is None:
             return
-        weight = float(
-            np.clip((correlation(own[both], self.polarity(others)[both]) + doubt) / max(expected, 0.1), 0, 1)
-        )
+        agreement = correlation(own[both], self.polarity(self.target.only(others))[both])
+        weight = float(np.clip((agreement + doubt) / max(expected, 0.1), 0, 1))
         weight = max(weight, 1 - strange) if not set(others) & set(self.correction.repairs) else weight
         if weight < 0.9:
             self.correction = replace(self.correction, others=weight)
@@ -230,7 +230,7 @@ class _Adaptation:
         lead = self.choose_lead()
         if lead is None or self.correction.muted:
             return
-        own = self.polarity([lead])
+        own = self.polarity(self.target.only([lead]))
         self.correction = replace(
             self.correction, lead=lead, lead_mean=float(own[self.pooled.features[lead].present].mean())
         )
@@ -253,7 +253,8 @@ def adapt(scorer: Scorer, target: Store, settings: AutoSettings, run: Run) -> Ad
     if not adaptation.changes:
         return Adapted(adaptation.source, [], adaptation.why_unchanged())
     adapted = scorer.corrected(adaptation.correction, target)
-    before, after = adaptation.polarity(list(target.features)), polarity_of(adapted.outputs(target)["prediction"])
+    some = target.select(np.arange(len(target))[:: -(-len(target) // _SAMPLES_FOR_GUARD)])
+    before, after = adaptation.polarity(some), polarity_of(adapted.outputs(some)["prediction"])
     if failure := collapse(before, after):
         return Adapted(scorer, [], f"Adaptation was tried and discarded: {failure}")
     return Adapted(adapted, adaptation.changes)

@@ -45,7 +45,7 @@ _EXTRACTION_FIELDS = {"input", "feature", "features", "text_encoder", "label_ran
 
 @lru_cache(maxsize=4)
 def _altered(path: Path, data: str) -> Store:
-    return alter(Store.open(path), Data.model_validate_json(data))
+    return alter(Store.open(path).with_splits(), Data.model_validate_json(data))
 
 
 def _stamp(path: Path) -> list[tuple[int, int]]:

@@ -78,7 +78,8 @@ def summarise(plan: Plan, outcomes: list[Outcome]) -> pl.DataFrame:
         for metric, grid in values.items():
             named = {"data": outcome.data, "method": outcome.entry.name, "metric": metric}
             for condition, by_seed in zip((*plan.conditions, MEAN), (*grid[..., 0].T, grid.mean((1, 2))), strict=True):
-                rows.append(named | {"condition": condition, "value": by_seed.mean(), "spread": by_seed.std()})
+                spread = by_seed.std() if len(by_seed) > 1 else None
+                rows.append(named | {"condition": condition, "value": by_seed.mean(), "spread": spread})
             rows[-1] |= outcome.cost | {note: outcome.count(note) for note in ("collapsed", "kept_source")}
             if bounds:
                 low, high = bounds[metric]

@@ -109,17 +109,22 @@ class Store:
         features = {name: sequences.select(rows) for name, sequences in self.features.items()}
         return replace(self, samples=self.samples[rows], features=features)
 
+    def with_splits(self) -> "Store":
+        """Drawn splits become a column, since a part of the store would draw other ones."""
+        if "split" in self.samples.columns:
+            return self
+        return replace(self, samples=self.samples.with_columns(split=pl.Series(draw_splits(self.groups), dtype=str)))
+
     def in_split(self, name: str) -> np.ndarray:
-        splits = self.samples["split"] if "split" in self.samples.columns else pl.Series(draw_splits(self.groups))
-        return (splits == split_name(name)).fill_null(False).to_numpy()
+        return (self.with_splits().samples["split"] == split_name(name)).fill_null(False).to_numpy()
 
     def split(self, name: str) -> "Store":
         """One split. Without a split column, splits are drawn by group with a fixed seed."""
-        chosen = self.in_split(name)
-        if not chosen.any():
-            found = self.samples.get_column("split", default=pl.Series(["too few samples to draw splits"]))
-            raise TenorError(f"No sample is in the split '{name}'. Found: {some_of(found.unique().sort())}.")
-        return self.select(chosen)
+        store = self.with_splits()
+        if not (chosen := store.in_split(name)).any():
+            found = store.samples["split"].unique().sort()
+            raise TenorError(f"No sample is in the split '{name}'. Found: {some_of(found)}.")
+        return store.select(chosen)
 
     def labelled(self) -> "Store":
         return self.select(~np.isnan(self.labels))

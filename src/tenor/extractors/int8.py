@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tenor.device import has_wide_vectors
@@ -15,6 +16,8 @@ from tenor.device import has_wide_vectors
 # Seven bits: AVX2 adds two products in 16 bits, which full-range weights would overflow.
 _LARGEST_WEIGHT, _LARGEST_INPUT = 63, 255
 _MOST_OUTLIERS, _OUTLYING = 4, 6.0  # times the typical channel's size
+# oneDNN compiles and keeps a kernel for each number of rows, so a server would grow by hundreds of MB.
+_ROW_STEP = 16
 
 
 def outlying_channels(inputs: Tensor) -> Tensor:
@@ -50,9 +53,10 @@ class Int8Linear:
         if self._packed is None:
             products = (codes.float() @ self._codes.float().T).mul_(self._scales)
         else:
+            codes = F.pad(codes, (0, 0, 0, -len(codes) % _ROW_STEP))
             products = torch.ops.onednn.qlinear_pointwise(
                 codes, 1.0, 0, self._packed, self._scales, self._no_shift, None, 1.0, 0, torch.float32, "none", [], ""
-            )
+            )[: len(inputs)]
         products.mul_(step).add_(self._floats[1]).addcmul_(low, self._floats[0])
         # One by one: a float matrix product would round differently from one size of pass to another.
         for column, weights in zip(inputs[:, self._exact].T, self._floats[2:], strict=True):
@@ -69,7 +73,7 @@ class _StraightThrough(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, layer: Int8Linear) -> Tensor:
         context.layer = layer
-        return layer.multiply(inputs)
+        return layer.multiply(inputs).detach()  # no longer a view, so that callers may change it in place
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
