@@ -100,6 +100,11 @@ def test_a_spreadsheets_cells_never_name_a_file_to_open(server):
     assert rows[1]["input_audio"].endswith("spoken.mp3")
 
 
+def test_a_spreadsheets_labels_come_back_as_typed(server):
+    reply = server.client.post("/v1/predict", files={"file": ("rows.csv", "text,label\ngood,positive\n")})
+    assert reply.json()[0]["input_label"] == "positive"
+
+
 def test_nothing_of_a_request_is_kept_or_logged_and_the_model_stays(server, model_file):
     before = model_file.read_bytes(), post(server, json={"text": "good"}).json()
     post(server, json={"text": SECRET}, params={"note": SECRET})

@@ -113,7 +113,8 @@ class Store:
         """Drawn splits become a column, since a part of the store would draw other ones."""
         if "split" in self.samples.columns:
             return self
-        return replace(self, samples=self.samples.with_columns(split=pl.Series(draw_splits(self.groups), dtype=str)))
+        splits = pl.Series(draw_splits(self.groups), dtype=pl.String)
+        return replace(self, samples=self.samples.with_columns(split=splits))
 
     def in_split(self, name: str) -> np.ndarray:
         return (self.with_splits().samples["split"] == split_name(name)).fill_null(False).to_numpy()

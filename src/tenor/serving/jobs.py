@@ -50,10 +50,10 @@ def _spreadsheet(path: Path, text_column: str | None) -> Store:
 
 def run_job(model: Model, job: Job) -> list[Row]:
     if job.table:
-        samples = _spreadsheet(job.table, job.options.text_column).samples
+        given = _spreadsheet(job.table, job.options.text_column)
     else:
-        samples = pl.DataFrame(job.rows, infer_schema_length=None)
-    read = Input(Store(samples, {}, {}), False, {"without": job.options.without})
+        given = Store(pl.DataFrame(job.rows, infer_schema_length=None), {}, {})
+    read = Input(given, False, {"without": job.options.without})
     store = features_to_score(model.scorer, read, cache=False)
     rows = prediction_table(model.scorer, store).to_dicts()
     if job.options.subsets:
