@@ -2,7 +2,7 @@
 
     python scripts/build_bundled_model.py DATA [--split valid|test] [--out FILE]
 
-Only training splits are fitted, and only validation splits decide anything. A rerun resumes.
+The encoder and the experts learn from training splits, and the fusion from validation splits. A rerun resumes.
 """
 
 import argparse

@@ -26,7 +26,7 @@ def row(table, name):
 
 
 def test_it_is_small():
-    assert BUNDLED_MODEL.stat().st_size < 25e6
+    assert BUNDLED_MODEL.stat().st_size < 10e6
 
 
 def test_posts_in_six_languages(model):

@@ -18,10 +18,13 @@ def pooled_matrix(sequences: Sequences, scaling: Scaling) -> np.ndarray:
     return matrix
 
 
+def evenly_spaced(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows[:: max(-(-len(rows) // most), 1)]
+
+
 def some_present(sequences: Sequences) -> np.ndarray:
     """Evenly spaced rows that have the modality: enough for statistics, in bounded memory."""
-    rows = np.flatnonzero(sequences.present)
-    return rows[:: max(-(-len(rows) // _MOST_SAMPLES), 1)]
+    return evenly_spaced(np.flatnonzero(sequences.present), _MOST_SAMPLES)
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:

@@ -25,7 +25,7 @@ from tenor.data.store import Store
 from tenor.nn.ridge import FOLDS, Ridge, products
 from tenor.scorer import Scorer
 from tenor.settings import Count, Positive, Settings, Share, Weight
-from tenor.source_profile import Profile, Shift, correlation, measure_shift, pooled_matrix, some_present
+from tenor.source_profile import Profile, Shift, correlation, evenly_spaced, measure_shift, pooled_matrix, some_present
 from tenor.training import Run
 
 # Shifts, in standard deviations. Below the first, data is of the source's domain; past the second it is clearly
@@ -253,7 +253,7 @@ def adapt(scorer: Scorer, target: Store, settings: AutoSettings, run: Run) -> Ad
     if not adaptation.changes:
         return Adapted(adaptation.source, [], adaptation.why_unchanged())
     adapted = scorer.corrected(adaptation.correction, target)
-    some = target.select(np.arange(len(target))[:: -(-len(target) // _SAMPLES_FOR_GUARD)])
+    some = target.select(evenly_spaced(np.arange(len(target)), _SAMPLES_FOR_GUARD))
     before, after = adaptation.polarity(some), polarity_of(adapted.outputs(some)["prediction"])
     if failure := collapse(before, after):
         return Adapted(scorer, [], f"Adaptation was tried and discarded: {failure}")

@@ -9,7 +9,7 @@ from tenor.adapters.guard import collapse, rank_agreement
 from tenor.data.labels import COMMON_RANGE, LabelRange, convert
 from tenor.data.store import Store
 from tenor.scorer import Scorer
-from tenor.source_profile import measure_shift
+from tenor.source_profile import evenly_spaced, measure_shift
 
 _SAMPLES_FOR_TRUST = 300
 
@@ -47,7 +47,7 @@ def _trust(scorer: Scorer, target: Store, scores: np.ndarray) -> dict[str, float
     """How far the scores move when each modality is taken away, as shares. This needs nothing from the network."""
     if len(target.features) == 1:
         return dict.fromkeys(target.features, 1.0)
-    rows = np.arange(len(target))[:: -(-len(target) // _SAMPLES_FOR_TRUST)]
+    rows = evenly_spaced(np.arange(len(target)), _SAMPLES_FOR_TRUST)
     some = target.select(rows)
     moves = {name: float((scores[rows] - scorer.score(some.without(name)).score).std()) for name in target.features}
     return {name: move / max(sum(moves.values()), 1e-9) for name, move in moves.items()}

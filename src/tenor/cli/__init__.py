@@ -18,7 +18,7 @@ class _Notices(logging.Handler):
 
 
 def main() -> None:
-    # Importing PyTorch makes a million objects that stay. Searching them for garbage is a fifth of a short command.
+    # Importing PyTorch makes many objects that stay, and searching them for garbage slows a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     from tenor.cli.commands import app
