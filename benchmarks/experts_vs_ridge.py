@@ -17,7 +17,7 @@ from tenor.data.labels import classes_of
 from tenor.data.scaling import Scaling
 from tenor.data.store import Store
 from tenor.evaluation.metrics import Truth
-from tenor.source_profile import pooled_matrix
+from tenor.scoring.source_profile import pooled_matrix
 
 
 def ridge_scores(store: Store) -> np.ndarray:

@@ -17,22 +17,24 @@ from corpora import MANIFESTS, load, load_corpus, load_faces
 from phrases import phrases
 
 import tenor
-from tenor import fitting
-from tenor.calibration import neutral_band
-from tenor.data.fingerprint import Fingerprint
+from tenor.api.features import (
+    encoded_anew,
+)
 from tenor.data.labels import COMMON_RANGE
 from tenor.data.splits import shuffled_positions
 from tenor.data.store import Store, concatenate
-from tenor.device import choose_device
 from tenor.extractors.pipeline import Extraction
 from tenor.extractors.recipes import DEFAULT
-from tenor.files import BUNDLED_MODEL, cache_folder
-from tenor.preparation import encoded_anew
+from tenor.extractors.text.backbone import Updates
+from tenor.nn.optimisation import Run
 from tenor.reports.text import metric_text
-from tenor.scorer import Scorer
-from tenor.source_profile import correlation, pooled_matrix
-from tenor.training import Run
-from tenor.tuning import TuningSettings, frozen_part, tune, with_tuned_text
+from tenor.scoring.calibration import neutral_band
+from tenor.scoring.scorer import Scorer
+from tenor.scoring.source_profile import correlation, pooled_matrix
+from tenor.system.device import choose_device
+from tenor.system.files import BUNDLED_MODEL, cache_folder
+from tenor.training import fit_scorer
+from tenor.training.tune_encoder import TuningSettings, frozen_part, tune, with_tuned_text
 
 # Where a corpus only says "positive", that is taken as clearly but not extremely so.
 CLASS_SCORE = 2.0
@@ -87,7 +89,7 @@ def training_parts(corpora: dict[str, Store]) -> dict[str, Store]:
     return parts
 
 
-def tuned_encoder(corpora: dict[str, Store]) -> Fingerprint:
+def tuned_encoder(corpora: dict[str, Store]) -> Updates:
     parts, train, valid = training_parts(corpora), [], []
     for part in (parts[name] for name in TEXTS):
         rows = np.flatnonzero(part.in_split("train"))
@@ -103,7 +105,9 @@ def with_text(corpora: dict[str, Store], encode: Callable[[Store], Store]) -> di
 
 
 def fit(parts: list[Store]) -> Scorer:
-    return fitting.fit(concatenate(parts), "experts", "regression", {"weights": "weight"}, Run(0), torch.device("cpu"))
+    return fit_scorer.fit_scorer(
+        concatenate(parts), "experts", "regression", {"weights": "weight"}, Run(0), torch.device("cpu")
+    )
 
 
 def agreement(scorer: Scorer, part: Store) -> float:
@@ -143,7 +147,7 @@ def build(corpora: dict[str, Store], transfers: dict[str, tuple[float, float]]) 
     for modality, (home, away) in transfers.items():
         trust[modality] = float(np.clip(max(away, 0) / home, 0.2, 1) ** 2)  # the share of explained variance
         print(f"| {modality} | {home:.2f} | {away:.2f} | {trust[modality]:.2f} |")
-    scorer.network.fusion.trust.copy_(torch.tensor([trust[name] for name in scorer.scalings]))
+    scorer.network.fusion.transfer.copy_(torch.tensor([trust[name] for name in scorer.scalings]))
     profiles = {}
     for name, profile in scorer.profiles.items():
         sequences = [part.split("train").features[name] for part in parts.values() if name in part.features]
@@ -154,7 +158,7 @@ def build(corpora: dict[str, Store], transfers: dict[str, tuple[float, float]]) 
     valid = concatenate([*(part.select(part.in_split("valid")) for part in parts.values()), whole_posts])
     # Users mean by neutral what rounds to zero, and not only a mean rating of exactly zero.
     band = neutral_band(scorer.score(valid).score, valid.labels.round(), valid.samples["weight"].to_numpy())
-    calibration = replace(fitting.calibrate(scorer, valid).calibration, neutral=band)
+    calibration = replace(fit_scorer.calibrate(scorer, valid).calibration, neutral=band)
     return replace(scorer, calibration=calibration, profiles=profiles)
 
 
@@ -200,7 +204,7 @@ def main() -> None:
     transfers = transfer(arguments.data, frozen)
     for title, stores in (("Frozen", frozen), ("Tuned", tuned)):
         print(f"\n## {title}")
-        scorer = build(stores, transfers)
+        scorer = replace(build(stores, transfers), text_updates=encoder)
         print_results(scorer, stores, arguments.split)
         print_checks(scorer)
     tenor.Model(scorer).save(arguments.out)

@@ -8,11 +8,12 @@ from typing import Any
 import polars as pl
 
 import tenor
+from tenor.api.features import features_by_recipe
+from tenor.api.inputs import Input
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.store import Store
-from tenor.device import choose_device
 from tenor.extractors.pipeline import Extraction
-from tenor.preparation import Input
+from tenor.system.device import choose_device
 
 MANIFESTS = {
     "mosi": "mosi/label.csv",
@@ -28,7 +29,7 @@ MANIFESTS = {
 
 
 def load(source: Any, text_encoder: Fingerprint, **reading: Any) -> Store:
-    return Input.read(source, reading).with_recipe("default", text_encoder, Extraction(choose_device(), pooled=True))
+    return features_by_recipe(Input.read(source, reading), "default", text_encoder, Extraction(choose_device(), True))
 
 
 def load_corpus(data: Path, name: str, text_encoder: Fingerprint) -> Store:

@@ -79,7 +79,7 @@ def test_the_guide_to_adding_a_method_gives_one_that_keeps_the_contracts(tmp_pat
     (methods / "mean_mlp.py").write_text(source)
     table = methods / "__init__.py"
     table.write_text(table.read_text().replace("METHODS = {", f"METHODS = {{{line}"))
-    tests = [sys.executable, "-m", "pytest", "-q", "tests/test_method_contracts.py", "-k", "mean-mlp"]
+    tests = [sys.executable, "-m", "pytest", "-q", "tests/methods/test_method_contracts.py", "-k", "mean-mlp"]
     result = subprocess.run(tests, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True)
     assert result.returncode == 0, result.stdout.decode()
 

@@ -22,12 +22,13 @@ from tenor.data.scaling import Scaling
 from tenor.data.sequences import Sequences
 from tenor.data.store import Store
 from tenor.extractors.recipes import DEFAULT
-from tenor.extractors.text import normalise, text_encoder
+from tenor.extractors.text.encoder import normalise, text_encoder
 from tenor.methods import find_method
 from tenor.nn.losses import contrastive_loss
 from tenor.nn.network import Shape
-from tenor.scorer import Scorer
-from tenor.training import Labelled, Optimiser, only_training
+from tenor.nn.optimisation import Optimiser, only_training
+from tenor.nn.trainer import Labelled
+from tenor.scoring.scorer import Scorer
 
 BASELINES = {"late-fusion": PaddedLateFusion, "early-fusion": PaddedEarlyFusion, "mult": PaddedMult}
 WIDTHS = {"text": 768, "audio": 5, "vision": 20}
@@ -57,7 +58,7 @@ def tenor_steps(method: str, store: Store) -> dict[str, tuple[Step, float]]:
     scalings = {name: Scaling.fit(sequences) for name, sequences in store.features.items()}
     scorer = Scorer(method, network, scalings, store.fingerprints, COMMON_RANGE)
     adapted, settings = scorer.clone(), CaspSettings()
-    data, norms = Labelled(scorer.feed(store), store.labels), adapted.network.parameter_group("norm")
+    data, norms = Labelled(scorer.feed(store), store.labels), adapted.network.parameters_with_role("norm")
     trainer, adapter = Optimiser(list(network.parameters()), network.settings), Optimiser(norms, settings)
     batches = np.random.default_rng(0).permutation(len(store))[: 20 * BATCH].reshape(-1, BATCH)
 

@@ -17,20 +17,20 @@ from sentence_transformers import SentenceTransformer
 import tenor
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.readers.inputs import read_input
-from tenor.extractors.backbone import add_update
-from tenor.extractors.packed_bert import LINEARS
-from tenor.extractors.text import normalise
+from tenor.extractors.text.backbone import Updates, add_update
+from tenor.extractors.text.encoder import normalise
+from tenor.extractors.text.packed_bert import LINEARS
 
 PEER = "sentence-transformers"
 
 
 @torch.no_grad()
-def tuned_peer(encoder: Fingerprint) -> SentenceTransformer:
+def tuned_peer(encoder: Fingerprint, updates: Updates) -> SentenceTransformer:
     peer = SentenceTransformer(encoder.name, revision=encoder.commit, device="cpu")
     for depth, layer in enumerate(peer[0].auto_model.encoder.layer):
         for role, names in LINEARS.items():
             weights = [layer.get_submodule(name).weight for name in names]
-            merged = add_update(f"{depth}.{role}", torch.cat(weights), encoder.tuning)
+            merged = add_update(f"{depth}.{role}", torch.cat(weights), updates)
             for weight, part in zip(weights, merged.chunk(len(names)), strict=True):
                 weight.copy_(part)
     return peer
@@ -39,7 +39,7 @@ def tuned_peer(encoder: Fingerprint) -> SentenceTransformer:
 def against_peer(data: Path) -> str:
     model, accuracies = tenor.load(device="cpu"), []
     encoder = model.scorer.fingerprints["text"]
-    peer, one = tuned_peer(encoder), "This release fixed nothing."
+    peer, one = tuned_peer(encoder, model.scorer.text_updates), "This release fixed nothing."
     ours = best(20, lambda: call(lambda: model.predict(text=one, cache=False)))
     report("one sentence, warm", "Python", ours, PEER, best(20, lambda: call(lambda: peer.encode(one))).seconds)
     for name in MANIFESTS:

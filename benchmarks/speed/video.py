@@ -12,7 +12,7 @@ import polars as pl
 from measure import Cost, best, call, command, forget_features, report
 
 import tenor
-from tenor.extractors import media
+from tenor.extractors import decoding
 
 
 def enlarge(source: Path, target: Path) -> None:
@@ -34,7 +34,7 @@ def enlarge(source: Path, target: Path) -> None:
 
 def repeat(source: Path, target: Path, minutes: float) -> None:
     """Copy the packets over and over, with later and later times."""
-    seconds = media.duration(str(source)) + 0.2
+    seconds = decoding.duration(str(source)) + 0.2
     with av.open(str(target), "w") as output, av.open(str(source)) as first:
         copies = [output.add_stream_from_template(stream) for stream in first.streams]
         for lap in range(round(60 * minutes / seconds)):
@@ -51,7 +51,7 @@ def run(data: Path, folder: Path) -> None:
     talks = [data / "clips/mosei_talk.mp4", data / "clips/mosei_lecture.mp4"]
     for name, words in (("transcribed", {}), ("words given", {"text": "He is one of my favourite actors."})):
         cost = best(4, lambda words=words: call(lambda: model.predict(video=clip, cache=False, **words)))
-        report(f"a 2.4 s clip, {name}", "Python", cost, "real time", media.duration(str(clip)))
+        report(f"a 2.4 s clip, {name}", "Python", cost, "real time", decoding.duration(str(clip)))
 
     def predict(job: str, source: Path, seconds: float) -> pl.DataFrame:
         forget_features()
@@ -71,6 +71,6 @@ def run(data: Path, folder: Path) -> None:
     enlarge(talks[0], folder / "large.mp4")
     for minutes in (6, 60):
         repeat(folder / "large.mp4", long := folder / "long.mp4", minutes)
-        heard = predict(f"{minutes} minutes of 1080p, transcribed", long, media.duration(str(long)))
+        heard = predict(f"{minutes} minutes of 1080p, transcribed", long, decoding.duration(str(long)))
         if minutes == 6:
-            with_words("6 minutes of 1080p", heard.with_columns(video=pl.lit(str(long))), media.duration(str(long)))
+            with_words("6 minutes of 1080p", heard.with_columns(video=pl.lit(str(long))), decoding.duration(str(long)))

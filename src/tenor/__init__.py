@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tenor.api import adapt, evaluate, extract, load, suggest, train
+    from tenor.api.functions import adapt, evaluate, extract, load, suggest, train
+    from tenor.api.inspection import inspect
+    from tenor.api.model import Model
+    from tenor.api.stream import Stream
     from tenor.benchmarking.runner import benchmark
     from tenor.data.store import Store
-    from tenor.errors import TenorError
-    from tenor.inspection import inspect
-    from tenor.model import Model
     from tenor.serving import serve
-    from tenor.stream import Stream
+    from tenor.system.errors import TenorError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,12 +20,12 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    "Model": "model",
+    "Model": "api.model",
     "Store": "data.store",
-    "Stream": "stream",
-    "TenorError": "errors",
+    "Stream": "api.stream",
+    "TenorError": "system.errors",
     "benchmark": "benchmarking.runner",
-    "inspect": "inspection",
+    "inspect": "api.inspection",
     "serve": "serving",
 }
 
@@ -34,7 +34,7 @@ def __getattr__(name: str) -> Any:
     """Names load on first use, so that `tenor --help` doesn't wait for PyTorch."""
     if name not in __all__:
         raise AttributeError(f"module 'tenor' has no attribute '{name}'")
-    return getattr(import_module(f"tenor.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module(f"tenor.{_HOMES.get(name, 'api.functions')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -12,10 +12,10 @@ from tenor.adapters.group_contrast import GC
 from tenor.adapters.report import AdaptationReport, build_report
 from tenor.adapters.self_training import NORM, RF, ST
 from tenor.data.fingerprint import digest
-from tenor.data.store import ERROR, Store
-from tenor.errors import TenorError
-from tenor.scorer import Scorer
-from tenor.training import Run, seeded
+from tenor.data.store import ERROR_COLUMN, Store
+from tenor.nn.optimisation import Run, seeded
+from tenor.scoring.scorer import Scorer
+from tenor.system.errors import TenorError
 
 ADAPTERS: dict[str, Adapter] = {"auto": AUTO, "casp": CASP, "st": ST, "norm": NORM, "gc": GC, "rf": RF}
 
@@ -63,5 +63,5 @@ def run_adapter(
 ) -> tuple[Scorer, AdaptationReport]:
     visible = _visible(source, target, method)
     adapted = adapt_scorer(source, visible, method, settings, run, known)
-    report = build_report(method, find_adapter(method), source, adapted, visible, target.column(ERROR).count())
+    report = build_report(method, find_adapter(method), source, adapted, visible, target.column(ERROR_COLUMN).count())
     return adapted.scorer, report

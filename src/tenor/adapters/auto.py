@@ -17,16 +17,24 @@ import numpy as np
 import torch
 
 from tenor.adapters.base import Adapted, Adapter
-from tenor.adapters.guard import collapse
-from tenor.correction import Correction, Readout, polarity_of, reader_of
+from tenor.adapters.collapse import collapse
 from tenor.data.scaling import Scaling
 from tenor.data.splits import shuffled_positions
 from tenor.data.store import Store
+from tenor.nn.optimisation import Run
 from tenor.nn.ridge import FOLDS, Ridge, products
-from tenor.scorer import Scorer
+from tenor.scoring.correction import Correction, Readout, polarity_of, reader_of
+from tenor.scoring.scorer import Scorer
+from tenor.scoring.source_profile import (
+    Profile,
+    Shift,
+    correlation,
+    evenly_spaced,
+    measure_shift,
+    pooled_matrix,
+    some_present,
+)
 from tenor.settings import Count, Positive, Settings, Share, Weight
-from tenor.source_profile import Profile, Shift, correlation, evenly_spaced, measure_shift, pooled_matrix, some_present
-from tenor.training import Run
 
 # Shifts, in standard deviations. Below the first, data is of the source's domain; past the second it is clearly
 # of another; past the third no change of language, speaker or topic explains it.
@@ -40,7 +48,7 @@ _RELIABLE_ALONE = 0.3  # under this, muting noise would leave little more than t
 # that share of it.
 _STRUCTURED, _NOISE = 4.0, 0.15
 _KNOTS = 41
-_SAMPLES_FOR_GUARD = 600  # a collapse is plain in a few hundred scores
+_SAMPLES_FOR_COLLAPSE = 600  # a collapse is plain in a few hundred scores
 
 
 class AutoSettings(Settings):
@@ -253,11 +261,11 @@ def adapt(scorer: Scorer, target: Store, settings: AutoSettings, run: Run) -> Ad
     if not adaptation.changes:
         return Adapted(adaptation.source, [], adaptation.why_unchanged())
     adapted = scorer.corrected(adaptation.correction, target)
-    some = target.select(evenly_spaced(np.arange(len(target)), _SAMPLES_FOR_GUARD))
+    some = target.select(evenly_spaced(np.arange(len(target)), _SAMPLES_FOR_COLLAPSE))
     before, after = adaptation.polarity(some), polarity_of(adapted.outputs(some)["prediction"])
     if failure := collapse(before, after):
         return Adapted(scorer, [], f"Adaptation was tried and discarded: {failure}")
     return Adapted(adapted, adaptation.changes)
 
 
-AUTO = Adapter(AutoSettings, adapt, moves=None, learns_modalities=True, guards_itself=True)
+AUTO = Adapter(AutoSettings, adapt, moves=None, learns_modalities=True, discards_collapse=True)

@@ -8,12 +8,14 @@ import numpy as np
 
 from tenor.data.batch import Feed
 from tenor.data.store import Store
-from tenor.errors import TenorError
 from tenor.nn.losses import task_loss
-from tenor.nn.network import Group
-from tenor.scorer import Scorer
+from tenor.nn.network import Role
+from tenor.nn.optimisation import Run
+from tenor.nn.trainer import Labelled
+from tenor.scoring.scorer import Scorer
 from tenor.settings import Schedule, Settings
-from tenor.training import Labelled, Run
+from tenor.system.errors import TenorError
+from tenor.system.wording import option
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,17 @@ class Adapter:
 
     settings_type: type[Settings]
     adapt: Callable[[Scorer, Store, Any, Run], Adapted]
-    moves: Group | None  # the only parameters of the network that may change
+    moves: Role | None  # the only parameters of the network that may change
     learns_modalities: bool = False  # it is also shown modalities that the model doesn't read
-    guards_itself: bool = False  # it discards a collapse, and knows that a repair is meant to move scores far
+    discards_collapse: bool = False  # it discards a collapse, and knows that a repair is meant to move scores far
 
 
-def parameters_of(scorer: Scorer, group: Group) -> list[Any]:
-    parameters = scorer.network.parameter_group(group)
+def parameters_of(scorer: Scorer, role: Role) -> list[Any]:
+    parameters = scorer.network.parameters_with_role(role)
     if not parameters:
-        raise TenorError(f"This adapter trains {group} layers, and {scorer.method} has none. Try --method auto.")
+        raise TenorError(
+            f"{scorer.method_name} has no {role} layers for this to train. Try {option('method', 'auto')}."
+        )
     return parameters
 
 
@@ -47,7 +51,7 @@ def pseudo_targets(predictions: np.ndarray) -> np.ndarray:
     return predictions[:, 0] if predictions.shape[1] == 1 else predictions.argmax(1) - 1.0
 
 
-def self_train(scorer: Scorer, feed: Feed, targets: np.ndarray, group: Group, schedule: Schedule, run: Run) -> None:
+def self_train(scorer: Scorer, feed: Feed, targets: np.ndarray, role: Role, schedule: Schedule, run: Run) -> None:
     """Fit pseudo-labels with the task's loss alone, whatever else the method trains with."""
     network, data = scorer.network, Labelled(feed, targets)
 
@@ -55,4 +59,4 @@ def self_train(scorer: Scorer, feed: Feed, targets: np.ndarray, group: Group, sc
         example = data.example(rows)
         return task_loss(network(example.batch).prediction, example.target)
 
-    run.optimise(f"Self-training ({group})", network, parameters_of(scorer, group), loss, len(data), schedule)
+    run.optimise(f"Self-training ({role})", network, parameters_of(scorer, role), loss, len(data), schedule)

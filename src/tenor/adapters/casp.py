@@ -13,9 +13,9 @@ from tenor.data.batch import Batch
 from tenor.data.missing import erase_steps, survivors
 from tenor.data.store import Store
 from tenor.nn.losses import contrastive_loss
-from tenor.scorer import Scorer
+from tenor.nn.optimisation import Record, Run
+from tenor.scoring.scorer import Scorer
 from tenor.settings import Count, Positive, Schedule, Share
-from tenor.training import Record, Run
 
 
 class ContrastiveSettings(Schedule):

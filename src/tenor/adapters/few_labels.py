@@ -1,69 +1,21 @@
-"""Refining a model with a few labelled samples, and choosing which samples to label."""
+"""Refining a model with a few labelled samples."""
 
-import os
-from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tenor.calibration import Calibration, conformal_reach, neutral_band
-from tenor.correction import Correction, Readout, polarity_of
-from tenor.data.labels import LIMIT, LabelRange, classes_of
-from tenor.data.readers.manifest import manifest_columns, read_manifest
-from tenor.data.readers.tables import from_frame, read_table
+from tenor.data.labels import LEAST_LABELS, LIMIT, classes_of
 from tenor.data.scaling import Scaling
 from tenor.data.store import Store
-from tenor.errors import TenorError, some_of
-from tenor.progress import log
-from tenor.scorer import Scorer
-from tenor.source_profile import pooled_matrix, some_present
+from tenor.scoring.calibration import Calibration, conformal_reach, neutral_band
+from tenor.scoring.correction import Correction, Readout, polarity_of
+from tenor.scoring.scorer import Scorer
+from tenor.scoring.source_profile import pooled_matrix
 
-LEAST_LABELS = 16
 # How far a new domain is expected to move the offset, the log of the slope, and the neutral logit.
 _PRIOR_WIDTHS = np.array([0.5, 0.3, 1.0])
 _PENALTIES = np.logspace(-1, 2, 7)
 _MOST_LABELS_FOR_FEATURES = 4000
-
-
-def attach_labels(target: Store, table: Any, stated: LabelRange | None, model_range: LabelRange) -> Store:
-    """The target's samples that a table of `id` and `label` names, with those labels.
-
-    So few labels don't reveal their scale. It is the stated one, or else the model's.
-    """
-    if isinstance(table, str | os.PathLike):
-        read = read_table(Path(table), manifest_columns())
-    else:
-        rows = (
-            {"id": list(table), "label": list(table.values())}
-            if isinstance(table, Mapping) and "id" not in table
-            else table
-        )
-        read = from_frame(rows, manifest_columns(), "the labels")
-    if "label" not in read.frame.columns or not {"id", "clip_id"} & set(read.frame.columns):
-        raise TenorError(f"{read.origin} needs the columns id and label; it has {some_of(read.frame.columns)}.")
-    given = read_manifest(read, Path.cwd()).labelled()
-    # The segments of a recording share its id, and differ in their start.
-    keys = ["id", *(["start"] if "start" in given.samples.columns and "start" in target.samples.columns else [])]
-    labels = given.samples.select(*keys, "label").unique(maintain_order=True)
-    if len(repeated := labels.filter(labels.select(keys).is_duplicated())):
-        raise TenorError(f"{read.origin} gives different labels for the id {repeated['id'][0]}.")
-    if len(strays := labels.join(target.samples, keys, how="anti", nulls_equal=True)):
-        log.warning("%d labelled ids are not among the samples: %s.", len(strays), some_of(strays["id"]))
-    samples = target.samples.join(labels, keys, how="left", nulls_equal=True, maintain_order="left")
-    known = Store(samples, target.features, target.fingerprints, given.label_range, given.labels_are_classes).labelled()
-    if len(known) < LEAST_LABELS:
-        raise TenorError(f"{read.origin} labels {len(known)} of the samples; it takes at least {LEAST_LABELS}.")
-    if known.labels_are_classes or stated:
-        return known.with_range(stated)
-    if target.label_range is None and np.nanmin(known.labels) >= sum(model_range) / 2:
-        raise TenorError(
-            f"No label in {read.origin} is negative, so their scale is unclear. Pass --label-range LOW HIGH."
-        )
-    scale = target.label_range or model_range
-    log.info("Reading the labels on a scale from %g to %g. Pass --label-range if theirs is another.", *scale)
-    return known.with_range(scale)
 
 
 def _fit_line(prediction: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -136,28 +88,9 @@ def refine(scorer: Scorer, target: Store, known: Store) -> tuple[Scorer, list[st
 def _recalibrated(scorer: Scorer, known: Store, optimism: float) -> Calibration:
     """Interval widths from the new labels, and a neutral band that moves toward theirs as they grow in number."""
     labels, scores, old = known.common_labels(), scorer.score(known), scorer.calibration
-    widths = old.half_widths(list(scorer.scalings), known.presence(scorer.scalings), scores.spread)
+    widths = old.half_widths(list(scorer.scalings), known.presence(scorer.scalings), scores.expected_error)
     stretch = optimism * conformal_reach(np.abs(scores.score - labels) / widths.clip(min=1e-6))
     share = len(known) / (len(known) + LEAST_LABELS)
     low, high = (1 - share) * np.array(old.neutral) + share * np.array(neutral_band(scores.score, labels))
     reaches = {name: reach * (stretch or 1) for name, reach in old.reach.items()}
     return replace(old, reach=reaches, neutral=(float(low), float(high)))
-
-
-def most_informative(scorer: Scorer, target: Store, count: int) -> np.ndarray:
-    """Rows worth labelling: the most typical sample from each of `count` equal slices of the scores.
-
-    Labels mostly set an offset and a slope, which even cover of the range pins down best. Choosing the most
-    uncertain samples would bunch them around zero.
-    """
-    if count < 1:
-        raise TenorError("Ask for at least one sample.")
-    rows = np.flatnonzero(target.has_any(scorer.scalings))
-    if not len(rows):
-        raise TenorError("No sample has a modality that the model reads.")
-    store = target.select(rows).pooled()
-    steps = max(store.features.values(), key=lambda sequences: sequences.present.sum() * sequences.width)
-    features = pooled_matrix(steps, Scaling.fit(steps.select(some_present(steps))))
-    features /= np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-9)
-    slices = np.array_split(np.argsort(scorer.score(target.select(rows)).score, kind="stable"), min(count, len(rows)))
-    return np.sort([rows[part[(features[part] @ features[part].mean(0)).argmax()]] for part in slices])

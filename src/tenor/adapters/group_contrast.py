@@ -7,9 +7,9 @@ from torch import Tensor
 
 from tenor.adapters.base import Adapted, Adapter, parameters_of
 from tenor.data.store import Store
-from tenor.scorer import Scorer
+from tenor.nn.optimisation import Run
+from tenor.scoring.scorer import Scorer
 from tenor.settings import Count, Positive, Schedule
-from tenor.training import Run
 
 
 class GroupContrastSettings(Schedule):

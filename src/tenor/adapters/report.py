@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tenor.adapters.base import Adapted, Adapter
-from tenor.adapters.guard import collapse, rank_agreement
+from tenor.adapters.collapse import collapse, rank_agreement
 from tenor.data.labels import COMMON_RANGE, LabelRange, convert
 from tenor.data.store import Store
-from tenor.scorer import Scorer
-from tenor.source_profile import evenly_spaced, measure_shift
+from tenor.scoring.scorer import Scorer
+from tenor.scoring.source_profile import evenly_spaced, measure_shift
 
 _SAMPLES_FOR_TRUST = 300
 
@@ -70,7 +70,7 @@ def build_report(
         len(target),
         adapted.changes,
         adapted.kept_source,
-        None if adapter.guards_itself else collapse(before, after),
+        None if adapter.discards_collapse else collapse(before, after),
         modalities,
         source.label_range,
         convert(before, COMMON_RANGE, source.label_range),

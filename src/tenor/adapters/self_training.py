@@ -7,10 +7,10 @@ the query, key and value projections of one attention block across modalities, w
 
 from tenor.adapters.base import Adapted, Adapter, pseudo_targets, self_train
 from tenor.data.store import Store
-from tenor.nn.network import Group
-from tenor.scorer import Scorer
+from tenor.nn.network import Role
+from tenor.nn.optimisation import Run
+from tenor.scoring.scorer import Scorer
 from tenor.settings import Count, Positive, Schedule
-from tenor.training import Run
 
 
 class SelfTrainingSettings(Schedule):
@@ -20,13 +20,13 @@ class SelfTrainingSettings(Schedule):
     learning_rate: Positive = 5e-4
 
 
-def _self_training(group: Group, description: str) -> Adapter:
+def _self_training(role: Role, description: str) -> Adapter:
     def adapt(scorer: Scorer, target: Store, settings: SelfTrainingSettings, run: Run) -> Adapted:
         targets = pseudo_targets(scorer.outputs(target)["prediction"])
-        self_train(scorer, scorer.feed(target), targets, group, settings, run)
+        self_train(scorer, scorer.feed(target), targets, role, settings, run)
         return Adapted(scorer, [f"Trained {description} on the source model's predictions."])
 
-    return Adapter(SelfTrainingSettings, adapt, moves=group)
+    return Adapter(SelfTrainingSettings, adapt, moves=role)
 
 
 ST = _self_training("all", "the whole network")

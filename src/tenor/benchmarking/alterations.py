@@ -7,7 +7,7 @@ from tenor.data.missing import sample_random
 from tenor.data.scaling import Scaling
 from tenor.data.sequences import Sequences
 from tenor.data.store import Store
-from tenor.errors import TenorError
+from tenor.system.errors import TenorError
 
 _RESCALE, _OFFSET = 3.0, 2.0
 

@@ -16,28 +16,31 @@ import polars as pl
 import torch
 from filelock import FileLock, Timeout
 
-from tenor import fitting, model_file
 from tenor.adapters import adapt_scorer, find_adapter
-from tenor.adapters.few_labels import most_informative
-from tenor.adapters.guard import collapse
+from tenor.adapters.collapse import collapse
+from tenor.adapters.suggestion import most_informative
+from tenor.api.features import encoded_anew, extraction_for, features_by_recipe, features_for, report_unreadable
+from tenor.api.inputs import Input
 from tenor.benchmarking.alterations import alter
 from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, Data, Entry, Plan, read_plan
 from tenor.benchmarking.summary import Outcome, summarise
 from tenor.benchmarking.tables import write_tables
-from tenor.cluster import Cluster
 from tenor.data.fingerprint import digest
 from tenor.data.missing import Missing
 from tenor.data.store import Store
-from tenor.device import choose_device
-from tenor.errors import TenorError
 from tenor.extractors.pipeline import Extraction
-from tenor.files import PathLike, atomic_write, write_text
-from tenor.preparation import Input, encoded_anew, lose, report_unreadable
-from tenor.processes import leave_with_parent
-from tenor.progress import progress
-from tenor.scorer import Scorer
-from tenor.training import Run
-from tenor.tuning import frozen_part
+from tenor.extractors.text.erasure import lose
+from tenor.nn.optimisation import Run
+from tenor.scoring import model_file
+from tenor.scoring.scorer import Scorer
+from tenor.system.cluster import Cluster
+from tenor.system.device import choose_device
+from tenor.system.errors import TenorError
+from tenor.system.files import PathLike, atomic_write, write_text
+from tenor.system.processes import leave_with_parent
+from tenor.system.progress import progress
+from tenor.training.fit_scorer import fit_scorer
+from tenor.training.tune_encoder import frozen_part
 
 _TIMED_SAMPLES = 256
 _EXTRACTION_FIELDS = {"input", "feature", "features", "text_encoder", "label_range", "without"}
@@ -72,9 +75,8 @@ class Workspace:
                 read = Input.read(
                     source, {"feature": feature, "label_range": data.label_range, "without": data.without}
                 )
-                store = read.with_recipe(data.features, data.text_encoder, Extraction(device, pooled, cluster=cluster))
-                report_unreadable(store)
-                store.save(stores[name])
+                how = Extraction(device, pooled, cluster=cluster)
+                report_unreadable(features_by_recipe(read, data.features, data.text_encoder, how)).save(stores[name])
         return cls(plan, out, device, stores)
 
     def store(self, name: str) -> Store:
@@ -109,7 +111,7 @@ class Workspace:
             if entry.tune_text and tuning:
                 store = encoded_anew(store, frozen_part(entry.tune_text, tuning), Extraction(self.device))
             store, run = lose(store, Missing.parse(entry.missing), seed, self.device), self._run(seed)
-            scorer = fitting.fit(store, entry.method, self.plan.task, settings.model_dump(), run, self.device, tuning)
+            scorer = fit_scorer(store, entry.method, self.plan.task, settings.model_dump(), run, self.device, tuning)
             write_text(path.with_suffix(".json"), json.dumps({"training_seconds": time.perf_counter() - started}))
             model_file.save(scorer, path)
         return model_file.load(path, self.device)
@@ -121,7 +123,7 @@ class Workspace:
         adapted = adapt_scorer(scorer, train, adapter, settings, self._run(seed))
         before = scorer.score(train).score
         notes: dict[str, Any] = {"kept_source": adapted.kept_source is not None}
-        notes["collapsed"] = not find_adapter(adapter).guards_itself and bool(
+        notes["collapsed"] = not find_adapter(adapter).discards_collapse and bool(
             collapse(before, adapted.scorer.score(train).score)
         )
         if "selected" in adapted.details:
@@ -137,7 +139,7 @@ class Workspace:
 
     def _for_model(self, scorer: Scorer, store: Store) -> Store:
         read = Input(store, True, {"assume_same_features": self.plan.assume_same_features})
-        return read.for_model(scorer, Extraction(self.device, self.plan.needs_only_means), also_new=True)
+        return features_for(scorer, read, extraction_for(scorer, steps=not self.plan.needs_only_means), also_new=True)
 
     def predict(self, source: str, target: str, entry: Entry, seed: int) -> None:
         scorer, notes = self.trained(source, entry, seed), dict[str, Any]()
@@ -147,7 +149,7 @@ class Workspace:
             scorer, notes = self._adapted(scorer, store, entry, seed)
         test, tables = store.split(self.plan.split).labelled(), []
         for condition in self.plan.conditions:
-            scores = scorer.score(lose(test, Missing.parse(condition), seed, self.device))
+            scores = scorer.score(lose(test, Missing.parse(condition), seed, self.device, scorer.text_updates))
             named = {"source": source, "target": target, "method": entry.name, "seed": seed, "condition": condition}
             columns = {"id": test.ids, "label": test.labels, "score": scores.score, "class": scores.classes}
             tables.append(pl.DataFrame(named | columns | notes))

@@ -11,9 +11,9 @@ from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, Plan
 from tenor.benchmarking.summary import CONSTANT, MEAN
 from tenor.data.missing import Missing
 from tenor.evaluation.metrics import TITLES, is_share
-from tenor.files import atomic_write, write_text
 from tenor.reports.tables import write_table
 from tenor.reports.text import metric_text, printable
+from tenor.system.files import atomic_write, write_text
 
 Grid = list[list[str]]
 _TITLES = TITLES | {PSEUDO_LABEL_GAIN: "Pseudo-labels' MAE decline, %"}

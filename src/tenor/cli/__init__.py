@@ -7,9 +7,10 @@ import logging
 import os
 import sys
 
-from tenor.errors import TenorError
-from tenor.progress import log
 from tenor.reports.text import printable
+from tenor.system.errors import TenorError
+from tenor.system.progress import log
+from tenor.system.wording import interface
 
 
 class _Notices(logging.Handler):
@@ -28,6 +29,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    outside = interface.set("command")
     try:
         app(with_ray_address(sys.argv[1:]), prog_name="tenor")
     except BrokenPipeError:
@@ -36,3 +38,5 @@ def main() -> None:
     except (TenorError, OSError) as error:
         log.error("Error: %s", error)
         sys.exit(2)
+    finally:
+        interface.reset(outside)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from tenor.errors import TenorError
+from tenor.system.errors import TenorError
 
 if TYPE_CHECKING:
-    from tenor.preparation import Reading
+    from tenor.api.inputs import Reading
 
 INPUT_HELP = "A store, a manifest, a media file, a folder, or another toolkit's feature file."
 

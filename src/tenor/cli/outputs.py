@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING
 
 from typer import Exit
 
-from tenor.errors import TenorError
-from tenor.files import BUNDLED_MODEL, check_output, write_text
 from tenor.reports.text import frame_text
+from tenor.system.errors import TenorError
+from tenor.system.files import BUNDLED_MODEL, check_output
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from tenor.adapters.report import AdaptationReport
-    from tenor.preparation import Reading
+    from tenor.api.inputs import Reading
 
 
 def check_outputs(outputs: list[Path | None], force: bool, reading: "Reading", *inputs: Path | None) -> None:
@@ -36,12 +35,3 @@ def show_table(table: "pl.DataFrame", out: Path | None) -> None:
     from tenor.reports.tables import write_table
 
     write_table(table, out) if out else print(frame_text(table))
-
-
-def show_adaptation(result: "AdaptationReport", page: Path | None) -> None:
-    from tenor.reports.adaptation import adaptation_text
-    from tenor.reports.pages import adaptation_page
-
-    print(adaptation_text(result))
-    if page:
-        write_text(page, adaptation_page(result))

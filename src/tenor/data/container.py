@@ -11,10 +11,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from tenor.errors import TenorError
-from tenor.files import PathLike, atomic_write
+from tenor.system.errors import TenorError
+from tenor.system.files import PathLike, atomic_write
 
-FORMAT_VERSIONS = {"store": 1, "model": 1, "checkpoint": 1}
+FORMAT_VERSIONS = {"store": 1, "model": 2, "checkpoint": 1}
 _DTYPES = {"F32": "<f4", "F64": "<f8", "F16": "<f2", "I64": "<i8", "U8": "u1", "BOOL": "?"}
 
 

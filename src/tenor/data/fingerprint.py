@@ -2,11 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import numpy as np
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 
 def digest(*parts: object) -> str:
@@ -26,8 +23,6 @@ class Fingerprint:
     revision: str = ""
     options: dict[str, Any] = field(default_factory=dict)
     commit: str = field(default="", compare=False)
-    # A tuned encoder's updates, which a model file holds as arrays. `options` has their digest.
-    tuning: "dict[str, np.ndarray]" = field(default_factory=dict, compare=False, repr=False)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -36,9 +31,14 @@ class Fingerprint:
     def key(self) -> str:
         return digest(self.extractor, self.revision, self.options)
 
+    @property
+    def is_tuned(self) -> bool:
+        """If so, the option `tuning` is the digest of updates to the weights, which a model file holds."""
+        return "tuning" in self.options
+
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "tuning"}
+        return asdict(self)
 
     def __str__(self) -> str:
-        details = " ".join(filter(None, [self.name, self.revision[:8], "tuned" * ("tuning" in self.options)]))
+        details = " ".join(filter(None, [self.name, self.revision[:8], "tuned" * self.is_tuned]))
         return f"{self.extractor} ({details})" if details else self.extractor

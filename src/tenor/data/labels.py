@@ -4,13 +4,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tenor.errors import TenorError
+from tenor.system.errors import TenorError
+from tenor.system.wording import option
 
 LabelRange = tuple[float, float]
 Values = TypeVar("Values", bound=Any)  # an array or a tensor
 
 CLASSES = ("negative", "neutral", "positive")
 LIMIT = 3.0
+LEAST_LABELS = 16  # to refine a model with
 COMMON_RANGE: LabelRange = (-LIMIT, LIMIT)
 
 
@@ -43,8 +45,8 @@ def infer_range(labels: np.ndarray) -> LabelRange | None:
 def check_range(labels: np.ndarray, stated: LabelRange) -> LabelRange:
     low, high = map(float, stated)
     if not (low < high and np.isfinite([low, high]).all()):
-        raise TenorError(f"--label-range needs LOW below HIGH, but got {low:g} and {high:g}.")
+        raise TenorError(f"{option('label_range')} needs LOW below HIGH, but got {low:g} and {high:g}.")
     outside = labels[(labels < low - 1e-6) | (labels > high + 1e-6)]
     if len(outside):
-        raise TenorError(f"The label {outside[0]:g} lies outside --label-range {low:g} {high:g}.")
+        raise TenorError(f"The label {outside[0]:g} lies outside {option('label_range', (low, high))}.")
     return (low, high)

@@ -10,7 +10,8 @@ from torch import Tensor
 from tenor.data.batch import Batch
 from tenor.data.sequences import Sequences
 from tenor.data.store import Store
-from tenor.errors import TenorError, some_of
+from tenor.system.errors import TenorError, some_of
+from tenor.system.wording import option
 
 
 def survivors(presence: Tensor, count: Tensor | int, generator: torch.Generator | None = None) -> Tensor:
@@ -56,7 +57,7 @@ class Missing:
             except ValueError:
                 rates[name.strip()] = -1
         if not all(0 <= rate <= 1 for rate in rates.values()):
-            raise TenorError(f"--missing takes a rate from 0 to 1, as in text=0.5, any=0.3 or steps=0.3, not '{spec}'.")
+            raise TenorError(f"{option('missing')} takes a rate from 0 to 1, as in text=0.5 or any=0.3, not '{spec}'.")
         return cls(rates)
 
     @property
@@ -74,7 +75,7 @@ class Missing:
                 kept = store.features[name].only(~_affected(store, name, rate, seed))
                 features = {**store.features, name: kept}
             else:
-                raise TenorError(f"--missing names '{name}', but the modalities are {some_of(store.features)}.")
+                raise TenorError(f"{option('missing')} names '{name}', but the input has {some_of(store.features)}.")
             store = replace(store, features=features)
         return store
 

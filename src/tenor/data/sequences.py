@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from tenor.errors import TenorError
-from tenor.files import cache_folder
+from tenor.system.errors import TenorError
+from tenor.system.files import cache_folder
 
 MAX_STEPS = 200_000
 _IN_MEMORY_BYTES = 16 << 20

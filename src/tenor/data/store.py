@@ -13,13 +13,15 @@ import polars as pl
 from tenor.data import container
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.labels import LabelRange, check_range, convert, infer_range
+from tenor.data.mmsa_export import write_mmsa
 from tenor.data.sequences import Sequences, SequenceWriter
 from tenor.data.splits import draw_splits, split_name
-from tenor.errors import TenorError, some_of
-from tenor.files import PathLike
+from tenor.system.errors import TenorError, some_of
+from tenor.system.files import PathLike
+from tenor.system.wording import option
 
 # The column that says why a row's raw input could not be read.
-ERROR = "tenor_error"
+ERROR_COLUMN = "tenor_error"
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,8 @@ class Store:
             raise TenorError("This needs labels, and the input has none. Add a `label` column.")
         raise TenorError(
             f"The labels run from {np.nanmin(self.labels):g} to {np.nanmax(self.labels):g}, which doesn't look "
-            "like ±1, ±2 or ±3. Name the scale's most negative and most positive values with --label-range, "
-            "such as `--label-range 1 5` for stars or `--label-range 0 2` for classes."
+            "like ±1, ±2 or ±3. Name the scale's most negative and most positive values, such as "
+            f"{option('label_range', (1, 5))} for stars or {option('label_range', (0, 2))} for classes."
         )
 
     def common_labels(self) -> np.ndarray:
@@ -166,9 +168,7 @@ class Store:
     def save(self, path: PathLike) -> None:
         """Write the store, or an MMSA pickle of it if the name ends in .pkl."""
         if Path(path).suffix.lower() in (".pkl", ".pickle"):
-            from tenor.data.mmsa_export import write_mmsa
-
-            write_mmsa(self, path)
+            write_mmsa(path, self.with_splits().samples, self.features, self.label_range)
             return
         table = io.BytesIO()
         self.samples.write_parquet(table)
@@ -183,7 +183,7 @@ class Store:
         return {
             "samples": len(self),
             "labelled": int((~np.isnan(self.labels)).sum()),
-            "unreadable": self.column(ERROR).count(),
+            "unreadable": self.column(ERROR_COLUMN).count(),
             "splits": dict(splits.value_counts().sort("split").iter_rows()),
             "label_range": self.label_range,
             "labels_are_classes": self.labels_are_classes,

@@ -9,7 +9,7 @@ import torch
 from tenor.data.fingerprint import Fingerprint
 
 if TYPE_CHECKING:
-    from tenor.extractors.media import Clip
+    from tenor.extractors.decoding import Clip
 
 
 class MediaExtractor:

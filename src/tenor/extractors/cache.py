@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tenor.errors import TenorError
-from tenor.files import cache_folder
+from tenor.system.errors import TenorError
+from tenor.system.files import cache_folder
 
 
 class FeatureCache:

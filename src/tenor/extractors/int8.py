@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tenor.device import has_wide_vectors
+from tenor.system.device import has_wide_vectors
 
 # Seven bits: AVX2 adds two products in 16 bits, which full-range weights would overflow.
 _LARGEST_WEIGHT, _LARGEST_INPUT = 63, 255

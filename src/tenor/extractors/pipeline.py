@@ -11,19 +11,20 @@ import numpy as np
 import polars as pl
 import torch
 
-from tenor.cluster import Cluster
 from tenor.data.fingerprint import Fingerprint, digest
 from tenor.data.readers.manifest import MEDIA
 from tenor.data.sequences import Sequences, mean_step
-from tenor.data.store import ERROR, Store, concatenate
-from tenor.errors import PretrainedUnavailable, UnreadableMedia
+from tenor.data.store import ERROR_COLUMN, Store, concatenate
 from tenor.extractors.cache import FeatureCache, open_cache
 from tenor.extractors.recipes import TRANSCRIBER, Recipe, media_extractor
-from tenor.extractors.text import MAX_CHARACTERS, encode_texts
-from tenor.progress import log, progress
+from tenor.extractors.text.backbone import Updates
+from tenor.extractors.text.encoder import MAX_CHARACTERS, encode_texts
+from tenor.system.cluster import Cluster
+from tenor.system.errors import PretrainedUnavailable, UnreadableMedia
+from tenor.system.progress import log, progress
 
 if TYPE_CHECKING:
-    from tenor.extractors.media import Clip
+    from tenor.extractors.decoding import Clip
 
 # The manifest columns that an extractor reads, in order of preference.
 _READS = {
@@ -47,7 +48,7 @@ def _clip(row: dict[str, Any], columns: Sequence[str]) -> "Clip | None":
     column = next((column for column in columns if row.get(column)), None)
     if column is None:
         return None
-    from tenor.extractors.media import Clip
+    from tenor.extractors.decoding import Clip
 
     if column == "image" or (column == "audio" and row.get("audio_is_cut") is True):
         return Clip(row[column], still=column == "image")
@@ -61,25 +62,28 @@ class Extraction:
 
     device: torch.device
     pooled: bool = False  # keep only each sequence's mean
-    timeline: bool = False  # give a long recording without text or label a row per segment
+    text_updates: Updates = field(default_factory=dict)  # those of a tuned text encoder in the recipe
     carry_on: bool = False  # leave out a modality whose pretrained files are unavailable
     cached: bool = True  # use and fill the feature cache
     cluster: Cluster | None = None
 
     def run(self, store: Store, recipe: Recipe) -> Store:
-        """Add the recipe's modalities. A row whose input can't be read gets an error and no features."""
+        """Add the recipe's modalities. A row whose input can't be read gets an error and no features.
+
+        A long recording without text or label gets a row per segment.
+        """
         if not recipe:
             return store
-        if self.timeline and _has_media(store.samples):
+        if _has_media(store.samples):
             store = self._cut_recordings(store)
-        raw = store.samples.drop(ERROR, strict=False)
+        raw = store.samples.drop(ERROR_COLUMN, strict=False)
         parts = self._each(partial(_extract, replace(self, cluster=None), recipe), raw, "Extracting")
         made = concatenate(parts) if self.cluster else next(parts)
         features = store.features | made.only(recipe).features
-        if (errors := made.column(ERROR)).count():
+        if (errors := made.column(ERROR_COLUMN)).count():
             features = {name: sequences.only(errors.is_null().to_numpy()) for name, sequences in features.items()}
         samples = store.samples.with_columns(
-            made.samples.select(pl.selectors.by_name("text", ERROR, require_all=False))
+            made.samples.select(pl.selectors.by_name("text", ERROR_COLUMN, require_all=False))
         )
         return replace(store, samples=samples, features=features, fingerprints=store.fingerprints | made.fingerprints)
 
@@ -104,7 +108,7 @@ class Extraction:
 
 def _spans(samples: pl.DataFrame) -> list[list[tuple[float | None, float | None]]]:
     """Each row's own start and end, or its segments' if it is a long recording about which nothing is known."""
-    from tenor.extractors.speech import segments
+    from tenor.extractors.sound.speech import segments
 
     spans: list[list[tuple[float | None, float | None]]] = []
     for row in progress(samples.iter_rows(named=True), "Finding pauses", len(samples)):
@@ -145,7 +149,7 @@ class _Pass:
                     store = store.with_modality(modality, sequences, fingerprint)
         if not self._errors:
             return store
-        errors = pl.Series(ERROR, [self._errors.get(row) for row in range(len(store))], pl.String)
+        errors = pl.Series(ERROR_COLUMN, [self._errors.get(row) for row in range(len(store))], pl.String)
         return replace(store, samples=store.samples.with_columns(errors))
 
     @contextmanager
@@ -163,7 +167,9 @@ class _Pass:
             if text and len(text) > MAX_CHARACTERS:
                 self._errors[row] = f"The text has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}."
                 texts[row] = None
-        return encode_texts(texts, fingerprint, self.how.device, self.how.pooled, self.how.cached)
+        return encode_texts(
+            texts, fingerprint, self.how.device, self.how.pooled, self.how.cached, self.how.text_updates
+        )
 
     def _clips(self, store: Store, fingerprint: Fingerprint) -> "list[Clip | None]":
         return [_clip(row, _READS[fingerprint.extractor]) for row in store.samples.iter_rows(named=True)]

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tenor.data.fingerprint import Fingerprint
-from tenor.errors import PretrainedUnavailable, TenorError
 from tenor.extractors.float32 import speed_up
-from tenor.files import cache_folder, write_text
-from tenor.progress import log
+from tenor.system.errors import PretrainedUnavailable, TenorError
+from tenor.system.files import cache_folder, write_text
+from tenor.system.progress import log
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SMALL_FILES = ["*.json", "*.txt", "*.model"]

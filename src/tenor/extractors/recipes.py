@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from importlib import import_module
+from pkgutil import resolve_name
 
 import torch
 
 from tenor.data.fingerprint import Fingerprint
-from tenor.errors import TenorError
 from tenor.extractors import pretrained
 from tenor.extractors.base import MediaExtractor
+from tenor.system.errors import TenorError
+from tenor.system.wording import option
 
 Recipe = dict[str, Fingerprint]
 
@@ -43,11 +44,11 @@ DEFAULT: Recipe = {
 
 # Imported on first use, since their libraries are slow to load.
 _MEDIA_EXTRACTORS = {
-    "transcript": ("transcript", "Transcriber"),
-    "voice": ("voice", "VoiceExtractor"),
-    "librosa": ("acoustic", "AcousticExtractor"),
-    "face": ("face", "FaceExtractor"),
-    "picture": ("picture", "PictureExtractor"),
+    "transcript": "sound.transcript:Transcriber",
+    "voice": "sound.voice:VoiceExtractor",
+    "librosa": "sound.acoustic:AcousticExtractor",
+    "face": "sight.face:FaceExtractor",
+    "picture": "sight.picture:PictureExtractor",
 }
 _LOADED: dict[tuple[str, torch.device], MediaExtractor] = {}
 
@@ -60,14 +61,13 @@ def can_extract(fingerprint: Fingerprint) -> bool:
 def media_extractor(fingerprint: Fingerprint, device: torch.device) -> MediaExtractor:
     key = (fingerprint.key, device)
     if key not in _LOADED:
-        module, name = _MEDIA_EXTRACTORS[fingerprint.extractor]
-        _LOADED[key] = getattr(import_module(f"tenor.extractors.{module}"), name)(fingerprint, device)
+        _LOADED[key] = resolve_name(f"tenor.extractors.{_MEDIA_EXTRACTORS[fingerprint.extractor]}")(fingerprint, device)
     return _LOADED[key]
 
 
 def named_recipe(name: str, text_encoder: str | Fingerprint | None, texts: Iterable[str | None]) -> Recipe:
     if name not in ("default", "casp"):
-        raise TenorError(f"--features is default or casp, not '{name}'.")
+        raise TenorError(f"{option('features')} is default or casp, not '{name}'.")
     recipe = dict(DEFAULT) if name == "default" else {"audio": Fingerprint("librosa")}
     if name == "casp" and not text_encoder:
         chinese = [bool(re.search("[一-鿿]", text)) for text in texts if text]

@@ -3,18 +3,18 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from tenor.errors import TenorError
+from tenor.system.errors import TenorError
 
 if TYPE_CHECKING:
     from tenor.methods.base import Method
 
 # Named and not imported, so that `tenor --help` can list them without PyTorch.
 METHODS = {
-    "experts": "experts:Experts",
+    "experts": "experts.method:Experts",
     "late-fusion": "late_fusion:LateFusion",
     "early-fusion": "early_fusion:EarlyFusion",
     "mult": "mult:Mult",
-    "pamd": "pamd:Pamd",
+    "pamd": "pamd.method:Pamd",
     "mctn": "mctn:Mctn",
     "mmin": "mmin:Mmin",
     "tfr-net": "tfr_net:TfrNet",

@@ -6,9 +6,9 @@ from pydantic import model_validator
 
 from tenor.nn.embedding import Embedding, Embeddings
 from tenor.nn.network import Network, Shape
+from tenor.nn.trainer import Trainer
 from tenor.nn.transformer import Encoders
-from tenor.settings import Depth, MethodSettings, Share, Size
-from tenor.training import Trainer
+from tenor.settings import Depth, MethodSettings, Schedule, Share, Size
 
 
 class TransformerSettings(MethodSettings):
@@ -35,11 +35,11 @@ class TransformerSettings(MethodSettings):
         )
 
 
-S = TypeVar("S", bound=MethodSettings)
+S = TypeVar("S", bound=Schedule)
 
 
 class Method(Network, Generic[S]):
-    settings_type: ClassVar[type[MethodSettings]]
+    settings_type: ClassVar[type[Schedule]]
     # True if the network reads only each sequence's mean, so that pooled features are enough.
     pooled: ClassVar[bool] = False
     # True if `torch.export` can trace it with the numbers of samples and steps left open.
@@ -51,4 +51,5 @@ class Method(Network, Generic[S]):
 
     def fit(self, trainer: Trainer) -> None:
         """Override this to add stages, such as a teacher."""
+        assert isinstance(self.settings, MethodSettings)
         trainer.optimise("Training", self, self.settings)

@@ -8,7 +8,7 @@ from tenor.methods.base import Method, TransformerSettings
 from tenor.nn.dropout import dropout
 from tenor.nn.embedding import Embedding
 from tenor.nn.heads import ResidualHead
-from tenor.nn.network import Group, Output, Shape
+from tenor.nn.network import Output, Role, Shape
 from tenor.nn.packing import Tokens, pack
 from tenor.nn.per_modality import PerModality
 
@@ -26,10 +26,10 @@ class EarlyFusion(Method[TransformerSettings]):
         self.encoder = settings.encoders(1)
         self.head = ResidualHead(settings.width, shape.outputs, settings.dropout)
 
-    def parameter_group(self, group: Group) -> list[nn.Parameter]:
-        if group == "fusion":
+    def parameters_with_role(self, role: Role) -> list[nn.Parameter]:
+        if role == "fusion":
             return self.encoder.last_projections()
-        return super().parameter_group(group)
+        return super().parameters_with_role(role)
 
     def _project(self, batch: Batch) -> Tensor:
         """(samples, all modalities' steps, width)"""
@@ -41,7 +41,7 @@ class EarlyFusion(Method[TransformerSettings]):
 
     def _encode(self, projected: Tensor, mask: Tensor) -> Tensor:
         (layout,) = pack([mask])
-        states = layout.spread(projected[mask]) + layout.encode_positions(self.settings.width)
+        states = layout.scatter(projected[mask]) + layout.encode_positions(self.settings.width)
         tokens = Tokens(dropout(states, self.settings.embedding_dropout, self.training), layout)
         return self.encoder([tokens], only="first")[0]
 

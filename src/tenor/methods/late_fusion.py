@@ -8,7 +8,7 @@ from tenor.methods.base import Method, TransformerSettings
 from tenor.nn.attention import attend
 from tenor.nn.heads import ResidualHead
 from tenor.nn.masked import zeroed
-from tenor.nn.network import Group, Output, Shape
+from tenor.nn.network import Output, Role, Shape
 
 
 class LateFusionSettings(TransformerSettings):
@@ -45,9 +45,9 @@ class LateFusion(Method[LateFusionSettings]):
         self.head = ResidualHead(settings.width * len(shape.widths), shape.outputs, settings.dropout)
         self.fusion = FusionAttention(settings.width, settings.heads) if settings.fusion_attention else None
 
-    def parameter_group(self, group: Group) -> list[nn.Parameter]:
-        if group != "fusion":
-            return super().parameter_group(group)
+    def parameters_with_role(self, role: Role) -> list[nn.Parameter]:
+        if role != "fusion":
+            return super().parameters_with_role(role)
         if self.fusion is None:
             self.fusion = FusionAttention(self.settings.width, self.settings.heads).to(self.head.out.weight.device)
             self.settings = self.settings.model_copy(update={"fusion_attention": True})

@@ -15,8 +15,8 @@ from tenor.nn.masked import left_aligned, mean_where, resample
 from tenor.nn.network import Example, Output, Shape
 from tenor.nn.per_modality import PerModality
 from tenor.nn.recurrent import AttentionPooling, Bidirectional, masked_softmax
+from tenor.nn.trainer import Trainer
 from tenor.settings import Count, MethodSettings, Positive, Size, Weight
-from tenor.training import Trainer
 
 
 class MctnSettings(MethodSettings):

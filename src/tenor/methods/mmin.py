@@ -14,8 +14,8 @@ from tenor.nn.losses import task_loss
 from tenor.nn.masked import left_aligned, masked_max, mean_where, zeroed
 from tenor.nn.network import Example, Network, Output, Shape
 from tenor.nn.per_modality import PerModality
+from tenor.nn.trainer import Trainer
 from tenor.settings import Chance, Count, Depth, MethodSettings, Positive, Size, Weight
-from tenor.training import Trainer
 
 _KERNELS = (3, 4, 5)
 

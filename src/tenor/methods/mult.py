@@ -7,7 +7,7 @@ from tenor.data.batch import Batch
 from tenor.methods.base import Method, TransformerSettings
 from tenor.nn.heads import ResidualHead
 from tenor.nn.masked import zeroed
-from tenor.nn.network import Group, Output, Shape
+from tenor.nn.network import Output, Role, Shape
 from tenor.nn.packing import Tokens
 from tenor.nn.transformer import Trace, stream_order
 from tenor.settings import Size
@@ -59,8 +59,8 @@ class Mult(Method[MultSettings]):
         self.branches = Branches(self.modalities, settings)
         self.head = ResidualHead(self.branches.width * len(self.modalities), shape.outputs, settings.dropout)
 
-    def parameter_group(self, group: Group) -> list[nn.Parameter]:
-        return self.branches.streams.last_projections() if group == "fusion" else super().parameter_group(group)
+    def parameters_with_role(self, role: Role) -> list[nn.Parameter]:
+        return self.branches.streams.last_projections() if role == "fusion" else super().parameters_with_role(role)
 
     def forward(self, batch: Batch, trace: list[str] | None = None) -> Output:
         """`trace` names the branches whose attention maps are wanted."""

@@ -15,8 +15,8 @@ from tenor.nn.losses import task_loss
 from tenor.nn.masked import masked_max, masked_mean, zeroed
 from tenor.nn.network import Example, Output, Shape
 from tenor.nn.per_modality import PerModality
+from tenor.nn.trainer import Labelled, Trainer
 from tenor.settings import Chance, Count, MethodSettings, Positive, Size, Weight
-from tenor.training import Labelled, Trainer
 
 _CLUSTERED_SAMPLES = 512
 

@@ -13,8 +13,8 @@ from tenor.nn.masked import masked_mean, mean_where, zeroed
 from tenor.nn.network import Example, Network, Output, Shape
 from tenor.nn.packing import Tokens, pack
 from tenor.nn.recurrent import AttentionPooling
+from tenor.nn.trainer import Trainer
 from tenor.settings import Chance, Count, Depth, Size, Weight
-from tenor.training import Trainer
 
 
 class TateSettings(TransformerSettings):
@@ -94,7 +94,7 @@ class Tate(Method[TateSettings]):
         """The output, the encoder's packed input and states, and their left-aligned mask."""
         joined, mask = self.common(batch)
         (layout,) = pack([mask])
-        tagged = layout.spread(joined[mask])
+        tagged = layout.scatter(joined[mask])
         (encoded,) = self.encoder([Tokens(tagged, layout)])
         padded = layout.unpack(encoded)
         mask = _left_mask(padded, mask)

@@ -29,7 +29,7 @@ class Embedding(nn.Module):
         return self.place(self.steps(values, mask), layout)
 
     def place(self, steps: Tensor, layout: Layout) -> Tokens:
-        states = layout.spread(steps) + layout.encode_positions(self.project.out_features)
+        states = layout.scatter(steps) + layout.encode_positions(self.project.out_features)
         return Tokens(dropout(states, self.rate, self.training), layout)
 
 

@@ -10,7 +10,7 @@ from tenor.nn.losses import score_of, task_loss
 from tenor.nn.transformer import StackedNorm, Trace
 
 Task = Literal["regression", "classification"]
-Group = Literal["all", "norm", "fusion"]
+Role = Literal["all", "norm", "fusion"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Output:
     embedding: Tensor  # (samples, width), fused
     modality_embeddings: dict[str, Tensor] = field(default_factory=dict)
     modality_scores: dict[str, Tensor] = field(default_factory=dict)  # (samples,) each modality's own opinion
-    spread: Tensor | None = None  # (samples,) the network's own estimate of its error
+    expected_error: Tensor | None = None  # (samples,) by the network's own estimate
     traces: dict[tuple[str, str], Trace] = field(default_factory=dict)  # by (query, source), on request
 
     @property
@@ -62,11 +62,11 @@ class Network(nn.Module):
         """Embeddings of a batch and of the same batch with less in it. A network may share work between them."""
         return self(batch).embedding, self(reduced).embedding
 
-    def parameter_group(self, group: Group) -> list[nn.Parameter]:
+    def parameters_with_role(self, role: Role) -> list[nn.Parameter]:
         """Adapters ask for parameters by role, so nothing matches on a layer's name."""
-        if group == "all":
+        if role == "all":
             return list(self.parameters())
-        if group == "norm":
+        if role == "norm":
             return [
                 p
                 for module in self.modules()

@@ -35,7 +35,7 @@ class Layout:
     last: Tensor
     restore: Tensor  # (samples,) from the order of the buckets back to the batch's
 
-    def spread(self, steps: Tensor) -> Tensor:
+    def scatter(self, steps: Tensor) -> Tensor:
         """Real steps (steps, width), as `values[mask]` orders them, to packed tokens."""
         return F.pad(steps, (0, 0, 0, 1)).index_select(0, self.sources)
 

@@ -1,7 +1,13 @@
 """Pre-norm transformer encoders on packed tokens, for self-attention and cross-modal attention alike.
 
 These networks are many narrow encoders, whose time goes into calls and not into arithmetic. So one module
-holds several independent encoders, its streams, and neighbouring streams of equal shape run as one.
+holds several independent encoders, its streams, and neighbouring streams of equal shape run as one stack:
+
+                 bucket 0: 2 × 4 slots   bucket 1: 3 × 2 slots
+    stream 0     a a a a  b b b ·        c c  d d  e ·          a to e are samples, and · is padding
+    stream 1     a a a ·  b b b b        c ·  d d  e e          a stack's states: (streams, tokens, width)
+
+Linear layers are one batched product over the whole stack, and attention is one call per bucket.
 """
 
 from collections.abc import Sequence
@@ -72,25 +78,31 @@ def _scaled(standardised: Tensor, affine: Affine) -> Tensor:
     return torch.addcmul(affine[1], standardised, affine[0])
 
 
-class Group:
-    """Streams that run as one. `states` is (streams, tokens, width)."""
+class Stack:
+    """Streams that run as one."""
 
     def __init__(
         self, tokens: Sequence[Tokens], sources: Sequence[Tokens] | None, traces: Sequence[Trace | None]
     ) -> None:
-        self.layouts, self.traces = [part.layout for part in tokens], traces
+        self.layouts = [part.layout for part in tokens]
+        self.traces = {stream: trace for stream, trace in enumerate(traces) if trace is not None}
         self.states = torch.stack([part.states for part in tokens])
         # Every layer reads the same source, so it is standardised once.
         self.source = None if sources is None else _standardised(torch.stack([part.states for part in sources]))
         keyed = [part.layout for part in sources or tokens]
-        self.counts, self.keys = (list(sizes) for sizes in zip(*keyed[0].shapes, strict=True))
+        # Per bucket: its samples, and each one's slots for keys and for queries.
+        self.counts = [count for count, _ in keyed[0].shapes]
+        self.keys = [slots for _, slots in keyed[0].shapes]
         self.slots = [slots for _, slots in self.layouts[0].shapes]
         padded = (torch.cat(biases) for biases in zip(*(layout.biases for layout in keyed), strict=True))
         self.biases = [bias if keys > 1 else None for bias, keys in zip(padded, self.keys, strict=True)]
 
-    def narrowed(self, states: Tensor, step: str) -> Tensor:
+    def narrow(self, step: str, normed: Tensor) -> Tensor:
+        """Keep only each sample's first or last step. Returns the same steps of `normed`."""
         index = torch.stack([getattr(layout, step) for layout in self.layouts])
-        return states.gather(1, index[..., None].expand(-1, -1, states.shape[2]))
+        index = index[..., None].expand(-1, -1, normed.shape[2])
+        self.states, self.slots = self.states.gather(1, index), [1] * len(self.slots)
+        return normed.gather(1, index)
 
     def buckets(self, packed: Tensor, lengths: list[int]) -> list[Tensor]:
         sizes = [count * length for count, length in zip(self.counts, lengths, strict=True)]
@@ -112,50 +124,44 @@ class Layer(nn.Module):
         self.up = StackedLinear(streams, width, expansion * width)
         self.down = StackedLinear(streams, expansion * width, width)
 
-    def forward(self, groups: list[Group], only: str | None) -> None:
-        """Advance each group's states: all of them, or only each sample's first or last step."""
-        sizes = [len(group.layouts) for group in groups]
-        parts = (self.attention_norm, self.query, self.key_value, self.out, self.feed_norm, self.up, self.down)
-        for group, norm, query, key_value, out, feed_norm, up, down in zip(
-            groups, *(p.split(sizes) for p in parts), strict=True
-        ):
-            states = group.states
-            # A softmax over one key is 1, so per-clip summaries need no queries and no attention.
-            trivial = max(group.keys) == 1 and not any(group.traces)
-            normed = states if trivial and group.source is not None else _scaled(_standardised(states), norm)
-            pairs = _linear(normed if group.source is None else _scaled(group.source, norm), key_value)
-            if only and max(group.slots) > 1:
-                states, normed, group.slots = (
-                    group.narrowed(states, only),
-                    group.narrowed(normed, only),
-                    [1] * len(group.slots),
-                )
-            if trivial:
-                update = _linear(pairs[..., states.shape[2] :], out)
-                update = update.index_select(1, group.layouts[0].owners) if max(group.slots) > 1 else update
-            else:
-                update = _linear(self._attend(group, _linear(normed, query), pairs), out)
-            states = add_dropout(states, update, self.rate, self.training)
-            for trace, attended in zip(group.traces, states if any(group.traces) else [], strict=False):
-                if trace is not None:
-                    trace.attended.append(attended.unflatten(0, (group.counts[0], -1)))
-            group.states = add_dropout(
-                states, self._feed_forward(states, feed_norm, up, down), self.rate, self.training
-            )
+    def forward(self, stacks: list[Stack], only: str | None) -> None:
+        """Advance each stack's states: all of them, or only each sample's first or last step."""
+        sizes = [len(stack.layouts) for stack in stacks]
+        shares = {name: part.split(sizes) for name, part in self.named_children() if isinstance(part, Stacked)}
+        for index, stack in enumerate(stacks):
+            weights = {name: parts[index] for name, parts in shares.items()}
+            update = self._attention(stack, weights, only)
+            states = add_dropout(stack.states, update, self.rate, self.training)
+            for stream, trace in stack.traces.items():
+                trace.attended.append(states[stream].unflatten(0, (stack.counts[0], -1)))
+            stack.states = add_dropout(states, self._feed_forward(states, weights), self.rate, self.training)
 
-    def _feed_forward(self, states: Tensor, norm: Affine, up: Affine, down: Affine) -> Tensor:
-        hidden = torch.bmm(_scaled(_standardised(states), norm), up[0]).add_(up[1])
+    def _attention(self, stack: Stack, weights: dict[str, Affine], only: str | None) -> Tensor:
+        # A softmax over one key is 1, so per-clip summaries need no queries and no attention.
+        one_key, norm = max(stack.keys) == 1 and not stack.traces, weights["attention_norm"]
+        normed = stack.states if one_key and stack.source is not None else _scaled(_standardised(stack.states), norm)
+        pairs = _linear(normed if stack.source is None else _scaled(stack.source, norm), weights["key_value"])
+        if only and max(stack.slots) > 1:
+            normed = stack.narrow(only, normed)
+        if not one_key:
+            return _linear(self._attend(stack, _linear(normed, weights["query"]), pairs), weights["out"])
+        update = _linear(pairs[..., normed.shape[2] :], weights["out"])
+        return update.index_select(1, stack.layouts[0].owners) if max(stack.slots) > 1 else update
+
+    def _attend(self, stack: Stack, queries: Tensor, pairs: Tensor) -> Tensor:
+        maps: list[Tensor] | None = [] if stack.traces else None
+        buckets = zip(stack.buckets(queries, stack.slots), stack.buckets(pairs, stack.keys), stack.biases, strict=True)
+        results = [attend(*bucket, self.heads, self.attention_rate * self.training, maps) for bucket in buckets]
+        for stream, trace in stack.traces.items():
+            assert maps is not None
+            trace.maps.append(maps[0][stream])
+        return torch.cat(results, 1) if len(results) > 1 else results[0]
+
+    def _feed_forward(self, states: Tensor, weights: dict[str, Affine]) -> Tensor:
+        up, down = weights["up"], weights["down"]
+        hidden = torch.bmm(_scaled(_standardised(states), weights["feed_norm"]), up[0]).add_(up[1])
         hidden, scale = relu_dropout(hidden, self.rate, self.training)
         return _linear(hidden, (down[0] * scale, down[1]))
-
-    def _attend(self, group: Group, queries: Tensor, pairs: Tensor) -> Tensor:
-        maps: list[Tensor] | None = [] if any(group.traces) else None
-        buckets = zip(group.buckets(queries, group.slots), group.buckets(pairs, group.keys), group.biases, strict=True)
-        results = [attend(*bucket, self.heads, self.attention_rate * self.training, maps) for bucket in buckets]
-        for trace, weights in zip(group.traces, maps[0] if maps else [], strict=False):
-            if trace is not None:
-                trace.maps.append(weights)
-        return torch.cat(results, 1) if len(results) > 1 else results[0]
 
 
 class Encoders(nn.Module):
@@ -192,17 +198,17 @@ class Encoders(nn.Module):
 
         With `only`, (samples, width) in the batch's order, and the last layer skips the other steps.
         """
-        groups, traces = [], traces or [None] * len(tokens)
+        stacks, traces = [], traces or [None] * len(tokens)
         for _, run in groupby(
             range(len(tokens)), lambda i: (tokens[i].layout.shapes, (sources or tokens)[i].layout.shapes)
         ):
             first, *rest = run
             span = slice(first, first + len(rest) + 1)
-            groups.append(Group(tokens[span], sources and sources[span], traces[span]))
+            stacks.append(Stack(tokens[span], sources and sources[span], traces[span]))
         for depth, layer in enumerate(self.layers, 1):
-            layer(groups, only if depth == len(self.layers) else None)
+            layer(stacks, only if depth == len(self.layers) else None)
         results: list[Tensor] = []
-        for group, norm in zip(groups, self.norm.split([len(group.layouts) for group in groups]), strict=True):
-            states = _scaled(_standardised(group.states), norm)
-            results += (states.index_select(1, group.layouts[0].restore) if only else states).unbind(0)
+        for stack, norm in zip(stacks, self.norm.split([len(stack.layouts) for stack in stacks]), strict=True):
+            states = _scaled(_standardised(stack.states), norm)
+            results += (states.index_select(1, stack.layouts[0].restore) if only else states).unbind(0)
         return results

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import polars as pl
 
-from tenor.errors import TenorError
-from tenor.files import atomic_write
+from tenor.system.errors import TenorError
+from tenor.system.files import atomic_write
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 _EXCEL_CELL, _EXCEL_ROWS = 32_767, 1_048_575

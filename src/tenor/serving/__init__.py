@@ -4,9 +4,9 @@ import ipaddress
 import socket
 from collections.abc import Iterable
 
-from tenor.errors import TenorError, extra
-from tenor.files import PathLike
-from tenor.progress import log
+from tenor.system.errors import TenorError, extra
+from tenor.system.files import PathLike
+from tenor.system.progress import log
 
 
 def serve(
@@ -23,7 +23,7 @@ def serve(
     with extra("serve"):
         import uvicorn
 
-        from tenor.serving.guard import Policy
+        from tenor.serving.access import Policy
 
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -36,7 +36,7 @@ def serve(
     # asyncio does this only for sockets that it made; without it, each small reply waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener:
-        from tenor.api import load
+        from tenor.api.functions import load
         from tenor.serving.app import create_app
 
         names = frozenset(name.lower() for name in ("localhost", host, *allow_hosts))

@@ -16,14 +16,14 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
-from tenor.errors import PretrainedUnavailable, TenorError
-from tenor.model import Model
-from tenor.serving.guard import Guard, Policy, is_upload
+from tenor.api.model import Model
+from tenor.serving.access import Guard, Policy, is_upload
 from tenor.serving.jobs import Job, Options, Row, TooLarge
 from tenor.serving.lanes import QUICK_SIZE, QuickLane, SlowLane, size_of
 from tenor.serving.metrics import Measured, Metrics
 from tenor.serving.schemas import MAX_FILES, Prediction, Refusal, Text, parse_texts, request_body
 from tenor.serving.uploads import save_uploads, with_clients_names
+from tenor.system.errors import PretrainedUnavailable, TenorError
 
 _PAGE = Path(__file__).with_name("page")
 _REFUSALS = {

@@ -7,13 +7,15 @@ from typing import Any
 
 import polars as pl
 
-from tenor.data.readers.manifest import MEDIA, manifest_columns, read_manifest
+from tenor.api.features import features_to_score
+from tenor.api.inputs import Input
+from tenor.api.model import Model, prediction_table
+from tenor.data.readers.manifest import MEDIA, manifest_columns, no_content, read_manifest
 from tenor.data.readers.tables import read_table
 from tenor.data.store import Store
-from tenor.errors import TenorError
-from tenor.model import Model, features_to_score, prediction_table
-from tenor.preparation import Input
 from tenor.serving.schemas import MAX_ROWS
+from tenor.system.errors import TenorError
+from tenor.system.wording import interface
 
 Row = dict[str, Any]
 
@@ -43,12 +45,12 @@ def _spreadsheet(path: Path, text_column: str | None) -> Store:
     # A cell must never name a file to open, so these columns are only carried through.
     table.frame.columns = [f"input_{name}" if name in MEDIA else name for name in table.frame.columns]
     if "text" not in table.frame.columns:
-        names = ", ".join(table.frame.columns[:12])
-        raise TenorError(f"{path} has no column `text`. Name one with text_column; it has {names}.")
+        raise no_content(str(path), table.frame)
     return read_manifest(table, path.parent)
 
 
 def run_job(model: Model, job: Job) -> list[Row]:
+    interface.set("http")  # this thread or process serves nothing else
     if job.table:
         given = _spreadsheet(job.table, job.options.text_column)
     else:

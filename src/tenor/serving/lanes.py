@@ -14,11 +14,11 @@ from pathlib import Path
 
 from starlette.exceptions import HTTPException
 
-from tenor.api import load
-from tenor.model import Model
-from tenor.processes import leave_with_parent
+from tenor.api.functions import load
+from tenor.api.model import Model
 from tenor.serving.jobs import Job, Row, run_job
 from tenor.serving.metrics import Metrics
+from tenor.system.processes import leave_with_parent
 
 # In characters, each row counting a few more. A request past the first goes to the slow lane.
 QUICK_SIZE, _BATCH_SIZE = 4_000, 8_000

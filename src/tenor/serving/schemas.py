@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
 
-from tenor.errors import some_of
-from tenor.extractors.text import MAX_CHARACTERS
+from tenor.extractors.text.encoder import MAX_CHARACTERS
+from tenor.system.errors import some_of
 
 MAX_ROWS = 10_000
 MAX_FILES = 64

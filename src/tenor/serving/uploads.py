@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from tenor.data.readers.inputs import is_media, media_column
 from tenor.data.readers.manifest import MEDIA
 from tenor.data.readers.tables import TABLES
-from tenor.extractors.text import MAX_CHARACTERS
+from tenor.extractors.text.encoder import MAX_CHARACTERS
 from tenor.serving.jobs import Job, Options, Row
 
 MAX_TABLE_BYTES = 16 << 20

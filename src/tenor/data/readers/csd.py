@@ -13,8 +13,9 @@ from tenor.data.fingerprint import Fingerprint
 from tenor.data.readers.manifest import MMSA_JOIN
 from tenor.data.sequences import Sequences
 from tenor.data.store import Store
-from tenor.errors import TenorError, some_of
-from tenor.progress import log
+from tenor.system.errors import TenorError, some_of
+from tenor.system.progress import log
+from tenor.system.wording import option
 
 _MODALITY_OF = {
     "text": re.compile("glove|wordvec|bert"),
@@ -113,8 +114,7 @@ def read_folder(files: list[Path]) -> Store:
         matches = [path for path in files if pattern.search(path.stem.casefold())]
         if matches and not (modality == "text" and words):
             if len(matches) > 1:
-                log.warning(
-                    "Using %s for %s. To choose another, pass --feature %s=FILE.", matches[0], modality, modality
-                )
+                another = option("feature", {modality: "FILE"})
+                log.warning("Using %s for %s. To choose another, pass %s.", matches[0], modality, another)
             store = store.with_modality(modality, *read_features(matches[0], store.samples))
     return store

@@ -19,8 +19,9 @@ from tenor.data.readers.pickles import PICKLES, read_pickle
 from tenor.data.readers.tables import Columns, Table, read_table
 from tenor.data.sequences import Sequences
 from tenor.data.store import Store
-from tenor.errors import TenorError, some_of
-from tenor.progress import log
+from tenor.system.errors import TenorError, some_of
+from tenor.system.progress import log
+from tenor.system.wording import option
 
 # These never count as features: a label among them would leak into the model.
 _COLUMNS = Columns(
@@ -71,7 +72,7 @@ def join_features(store: Store, modality: str, source: Any) -> Store:
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         if not path.exists():
-            raise TenorError(f"--feature {modality}: there is no {path}.")
+            raise TenorError(f"{option('feature')} {modality}: there is no {path}.")
         if path.suffix.lower() == ".csd":
             return store.with_modality(modality, *csd.read_features(path, store.samples))
         return read_keyed(path, modality).join(store, modality, str(path))

@@ -7,7 +7,7 @@ import polars as pl
 
 from tenor.data.readers.tables import encoding_of
 from tenor.data.store import Store
-from tenor.errors import TenorError
+from tenor.system.errors import TenorError
 
 # Surprise, "other" and turns without agreement have no polarity, and are left out.
 _SCORES = {"hap": 1.0, "exc": 1.0, "neu": 0.0, "ang": -1.0, "sad": -1.0, "fru": -1.0, "fea": -1.0, "dis": -1.0}

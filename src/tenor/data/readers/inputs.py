@@ -14,7 +14,8 @@ from tenor.data.readers.manifest import manifest_columns, read_manifest
 from tenor.data.readers.pickles import PICKLES, read_pickle
 from tenor.data.readers.tables import TABLES, Columns, from_frame, read_table
 from tenor.data.store import Store
-from tenor.errors import TenorError
+from tenor.system.errors import TenorError
+from tenor.system.wording import option
 
 _MEDIA_SUFFIXES = {
     "video": "mp4 m4v mov mkv webm avi flv wmv mpg mpeg ts mts m2ts 3gp ogv",
@@ -73,7 +74,7 @@ def _read_path(path: Path, columns: Columns) -> Store:
         # A missing media file is an error on its own row, so that the others are still scored.
         return _media_store([path], [str(path)])
     if not os.path.exists(path):
-        raise TenorError(f"There is no file or folder {path}. To score a sentence, pass it with --text.")
+        raise TenorError(f"There is no file or folder {path}. To score a sentence, pass it as {option('text')}.")
     if path.is_dir():
         return _read_folder(path, columns)
     if is_store(path):

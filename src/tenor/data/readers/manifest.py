@@ -10,7 +10,8 @@ from tenor.data.labels import CLASSES
 from tenor.data.readers.tables import BLANKS, Columns, Table
 from tenor.data.splits import split_name
 from tenor.data.store import Store
-from tenor.errors import TenorError, some_of
+from tenor.system.errors import TenorError, some_of
+from tenor.system.wording import option
 
 MEDIA = ("audio", "video", "image")
 CONTENT = ("text", *MEDIA)
@@ -23,7 +24,7 @@ _WORDS = {spelling: score for score, word in enumerate(CLASSES, -1) for spelling
 def manifest_columns(renames: Mapping[str, str] | None = None) -> Columns:
     for ours in renames or {}:
         if ours not in FIELDS:
-            raise TenorError(f"--column takes FIELD=YOUR_COLUMN, where FIELD is one of {', '.join(FIELDS)}.")
+            raise TenorError(f"{option('columns')} names '{ours}', but the fields are {', '.join(FIELDS)}.")
     return Columns((*FIELDS, *_MMSA), renames or {})
 
 
@@ -107,5 +108,5 @@ def no_content(origin: str, frame: pl.DataFrame) -> TenorError:
     guess = max(lengths, key=lambda name: lengths[name], default="NAME")
     return TenorError(
         f"{origin} has no text, audio, video or image column; it has {some_of(frame.columns, 12)}. "
-        f"Say which is which, as in --column 'text={guess}'."
+        f"Say which is which, as in {option('columns', {'text': guess})}."
     )

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tenor.data.readers.tables import Table
-from tenor.errors import TenorError
+from tenor.system.errors import TenorError
 
 BOOKKEEPING = ("frame", "face_id", "timestamp", "confidence", "success")
 

@@ -14,7 +14,7 @@ from tenor.data.readers.manifest import MMSA_JOIN
 from tenor.data.sequences import Sequences
 from tenor.data.splits import split_name
 from tenor.data.store import Store
-from tenor.errors import TenorError, some_of
+from tenor.system.errors import TenorError, some_of
 
 PICKLES = (".pkl", ".pickle")
 _MODALITIES = ("text", "audio", "vision", "image")

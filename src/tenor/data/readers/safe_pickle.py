@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tenor.errors import TenorError
+from tenor.system.errors import TenorError
 
 _TORCH_STORAGES = {
     "FloatStorage": "f4", "DoubleStorage": "f8", "HalfStorage": "f2", "LongStorage": "i8",

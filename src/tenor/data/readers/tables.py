@@ -13,8 +13,8 @@ import chardet
 import numpy as np
 import polars as pl
 
-from tenor.errors import TenorError, some_of
-from tenor.progress import log
+from tenor.system.errors import TenorError, some_of
+from tenor.system.progress import log
 
 DELIMITED = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")

@@ -1,0 +1,166 @@
+"""Load, extract, train, adapt and evaluate. A `source` is any INPUT, read as `Reading`'s keywords say."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Unpack
+
+import polars as pl
+
+from tenor.adapters import find_adapter, run_adapter
+from tenor.adapters.report import AdaptationReport
+from tenor.adapters.suggestion import most_informative
+from tenor.api.features import (
+    extraction_for,
+    features_by_recipe,
+    features_for,
+    report_unreadable,
+)
+from tenor.api.inputs import Input, Reading
+from tenor.api.model import Model
+from tenor.data.missing import Missing
+from tenor.data.readers.label_tables import attach_labels
+from tenor.data.readers.manifest import CONTENT
+from tenor.data.store import ERROR_COLUMN, Store
+from tenor.evaluation.result import Evaluation
+from tenor.extractors.pipeline import Extraction
+from tenor.extractors.text.erasure import lose
+from tenor.methods import find_method
+from tenor.nn.network import Task
+from tenor.nn.optimisation import resumable_run
+from tenor.scoring import model_file
+from tenor.system.cluster import Cluster
+from tenor.system.device import choose_device
+from tenor.system.errors import TenorError
+from tenor.system.files import BUNDLED_MODEL, PathLike
+from tenor.system.wording import option
+from tenor.training.fit_scorer import fit_scorer
+from tenor.training.tune_encoder import frozen_part, split_settings
+
+
+def load(path: PathLike | None = None, device: str | None = None) -> Model:
+    """A saved model, or the bundled one. It runs on CUDA where there is one, unless `device` says otherwise."""
+    return Model(model_file.load(path or BUNDLED_MODEL, choose_device(device)))
+
+
+def _as_model(model: Model | PathLike | None) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def extract(
+    source: Any,
+    *,
+    features: str = "default",
+    text_encoder: str | None = None,
+    model: Model | PathLike | None = None,
+    device: str | None = None,
+    ray: str | bool | None = None,
+    **reading: Unpack[Reading],
+) -> Store:
+    """Turn an input into a store of features, by a named recipe or by a `model`'s own. Keep it with `Store.save`."""
+    if model is not None and (features != "default" or text_encoder):
+        raise TenorError(f"A model has its own recipe. Leave out {option('features')} and {option('text_encoder')}.")
+    read = Input.read(source, reading)
+    if len(read.store.labelled()):
+        read.store.known_range()
+    chosen = choose_device(device)
+    how = Extraction(chosen, cluster=Cluster.connect(ray, chosen))
+    if model:
+        scorer = _as_model(model).scorer
+        store = features_for(scorer, read, replace(how, text_updates=scorer.text_updates))
+    else:
+        store = features_by_recipe(read, features, text_encoder, how)
+    report_unreadable(store)
+    if not store.features:
+        raise TenorError("No sample has any text, speech, face, picture or ready-made features.")
+    return store
+
+
+def train(
+    source: Any,
+    *,
+    method: str = "experts",
+    task: Task | None = None,
+    settings: Mapping[str, Any] | None = None,
+    missing: str | None = None,
+    seed: int = 0,
+    features: str = "default",
+    text_encoder: str | None = None,
+    tune_text: str | None = None,
+    device: str | None = None,
+    **reading: Unpack[Reading],
+) -> Model:
+    """Train on the split `train` and choose on `valid`. Nothing is fitted to or chosen on `test`.
+
+    `tune_text` names a text encoder to fine-tune. Its settings are those whose keys start with `tune.`.
+    """
+    chosen, losses, network_type = choose_device(device), Missing.parse(missing), find_method(method)
+    settings, tuning = split_settings(settings, tune_text, text_encoder)
+    network_type.settings_type.parse(settings, method)
+    read = Input.read(source, reading)
+    extraction = Extraction(chosen, network_type.pooled and not losses.step_rate)
+    encoder = frozen_part(tune_text, tuning) if tune_text and tuning else text_encoder
+    store = report_unreadable(features_by_recipe(read.for_training(), features, encoder, extraction))
+    with resumable_run(seed) as run:
+        scorer = fit_scorer(lose(store, losses, seed, chosen), method, task, settings, run, chosen, tuning)
+    notes = {"input": read.identity(), "missing": missing, "unreadable": store.column(ERROR_COLUMN).count()}
+    return Model(replace(scorer, history=(scorer.history[0] | notes,)))
+
+
+def _target(model: Model, source: Any, split: str | None, reading: Reading, also_new: bool) -> Store:
+    read = Input.read(source, reading, split).without_labels()
+    return report_unreadable(features_for(model.scorer, read, also_new=also_new))
+
+
+def adapt(
+    model: Model | PathLike | None,
+    source: Any,
+    *,
+    method: str = "auto",
+    split: str | None = None,
+    labels: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    **reading: Unpack[Reading],
+) -> tuple[Model, AdaptationReport]:
+    """A new model for the domain of `source`, and a report. `model` stays as it is.
+
+    The adapter never sees the input's labels. `labels` is a table of `id` and `label` for a few of its samples.
+    """
+    adapter = find_adapter(method)
+    adapter.settings_type.parse(settings, method)
+    model = _as_model(model)
+    store = _target(model, source, split, reading, also_new=adapter.learns_modalities)
+    known = None if labels is None else attach_labels(store, labels, reading.get("label_range"), model.label_range)
+    with resumable_run(seed) as run:
+        scorer, report = run_adapter(model.scorer, store, method, settings, run, known)
+    return Model(scorer), report
+
+
+def suggest(
+    model: Model | PathLike | None, source: Any, count: int, *, split: str | None = None, **reading: Unpack[Reading]
+) -> pl.DataFrame:
+    """The samples most worth labelling, with an empty `label` column to fill in and pass to `adapt`."""
+    model = _as_model(model)
+    store = _target(model, source, split, reading, also_new=False)
+    chosen = store.select(most_informative(model.scorer, store, count))
+    shown = [name for name in ("id", "start", "end", *CONTENT) if name in chosen.samples.columns]
+    return chosen.samples.select(*shown, label=pl.lit(None, pl.String))
+
+
+def evaluate(
+    model: Model | PathLike | None,
+    source: Any,
+    *,
+    split: str | None = None,
+    missing: str | None = None,
+    seed: int = 0,
+    **reading: Unpack[Reading],
+) -> Evaluation:
+    """Metrics with 95% intervals, beside the best constant predictor's.
+
+    Without `split`, that is the split `test` if the input has one, and otherwise every labelled sample.
+    """
+    scorer, losses = _as_model(model).scorer, Missing.parse(missing)
+    read = Input.read(source, reading).for_evaluation(scorer, split)
+    store = report_unreadable(features_for(scorer, read, extraction_for(scorer, steps=losses.step_rate > 0)))
+    return scorer.evaluate(lose(store, losses, seed, scorer.device, scorer.text_updates))

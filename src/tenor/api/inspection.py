@@ -1,0 +1,19 @@
+"""What a file holds, without loading PyTorch."""
+
+from pathlib import Path
+from typing import Any
+
+from tenor.data import container
+from tenor.system.files import BUNDLED_MODEL, PathLike
+
+
+def inspect(path: PathLike | None = None) -> dict[str, Any]:
+    """Describe a store, a model (the bundled one by default) or any other input. Only a header is read."""
+    file = Path(path or BUNDLED_MODEL)
+    if file.is_file() and container.is_container(file):
+        contents = container.read(file, verify=False)
+        return {"kind": contents.kind, "format_version": contents.version, **contents.header}
+    from tenor.data.readers.inputs import read_input
+
+    store = read_input(file).with_range()
+    return {"kind": "input", "columns": store.samples.columns, **store.describe()}

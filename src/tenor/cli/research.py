@@ -1,0 +1,142 @@
+"""The commands that make, measure and describe stores and models."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import tenor
+from tenor.cli import options as o
+from tenor.cli.outputs import check_outputs, exit_if_unreadable
+from tenor.methods import METHODS
+from tenor.reports.text import description_lines, evaluation_text
+from tenor.system.files import BUNDLED_MODEL, check_output
+from tenor.system.progress import log
+
+
+def extract(
+    source: o.Input,
+    out: Annotated[Path, Option(help="The store to write. A name that ends in .pkl gives an MMSA pickle.")],
+    features: o.Features = "default",
+    text_encoder: o.TextEncoder = None,
+    feature: o.Feature = None,
+    column: o.Column = None,
+    without: o.Without = None,
+    label_range: o.LabelRange = None,
+    model: Annotated[
+        Path | None, Option(help="Make this model's own features; `bundled` names the bundled one.")
+    ] = None,
+    device: o.Device = None,
+    ray: o.Ray = None,
+    force: o.Force = False,
+) -> None:
+    """Turn an input into a store of features."""
+    reading = o.reading(feature, column, without, label_range)
+    check_outputs([out], force, reading, source, model)
+    model = BUNDLED_MODEL if model == Path("bundled") and not model.exists() else model
+    store = tenor.extract(
+        source, features=features, text_encoder=text_encoder, model=model, device=device, ray=ray, **reading
+    )
+    store.save(out)
+    log.info("Wrote %s: %d samples with %s.", out, len(store), ", ".join(store.features))
+    exit_if_unreadable(store.describe()["unreadable"])
+
+
+def train(
+    source: o.Input,
+    out: Annotated[Path, Option(help="The model file to write.")],
+    method: Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")] = "experts",
+    task: Annotated[
+        str | None, Option(metavar="regression|classification", help="By default, classification if labels are words.")
+    ] = None,
+    epochs: Annotated[int | None, Option(help="The same as --set epochs=N.")] = None,
+    missing: o.Missing = None,
+    tune_text: Annotated[
+        str | None, Option(metavar="NAME", help="Fine-tune this text encoder. Its settings are --set tune.KEY=VALUE.")
+    ] = None,
+    seed: o.Seed = 0,
+    settings: o.Set = None,
+    features: o.Features = "default",
+    text_encoder: o.TextEncoder = None,
+    feature: o.Feature = None,
+    column: o.Column = None,
+    without: o.Without = None,
+    label_range: o.LabelRange = None,
+    device: o.Device = None,
+    force: o.Force = False,
+) -> None:
+    """Train a model on labelled samples."""
+    reading = o.reading(feature, column, without, label_range)
+    check_outputs([out], force, reading, source)
+    model = tenor.train(
+        source,
+        method=method,
+        task=task,  # type: ignore[arg-type]
+        settings=o.pairs(settings, "--set") | ({} if epochs is None else {"epochs": str(epochs)}),
+        missing=missing,
+        seed=seed,
+        features=features,
+        text_encoder=text_encoder,
+        tune_text=tune_text,
+        device=device,
+        **reading,
+    )
+    model.save(out)
+    log.info("Wrote %s: %s on %s.", out, method, ", ".join(model.modalities))
+    exit_if_unreadable(model.describe()["history"][0]["unreadable"])
+
+
+def evaluate(
+    source: o.Input,
+    model: o.Model = None,
+    split: Annotated[str | None, Option(help="A split, or `all`. By default `test`, if the input has one.")] = None,
+    missing: o.Missing = None,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+    feature: o.Feature = None,
+    column: o.Column = None,
+    without: o.Without = None,
+    label_range: o.LabelRange = None,
+    assume_same_features: o.AssumeSame = False,
+    device: o.Device = None,
+) -> None:
+    """Measure a model on labelled samples, beside a constant predictor."""
+    reading = o.reading(feature, column, without, label_range, assume_same_features)
+    result = tenor.evaluate(tenor.load(model, device), source, split=split, missing=missing, seed=seed, **reading)
+    print(json.dumps(result.to_json(), indent=2) if as_json else evaluation_text(result))
+    exit_if_unreadable(result.unreadable)
+
+
+def benchmark(
+    plan: Annotated[Path, Argument(metavar="PLAN.toml", help="A grid of data, methods, conditions and seeds.")],
+    out: Annotated[Path, Option(help="The folder for results. A rerun continues where it stopped.")],
+    data: Annotated[
+        Path | None, Option(help="The folder that the plan's paths start from; its own by default.")
+    ] = None,
+    jobs: Annotated[int, Option(min=1, help="How many processes share the runs.")] = 1,
+    device: o.Device = None,
+    ray: o.Ray = None,
+) -> None:
+    """Run a plan of experiments, and write tables and plots."""
+    print(tenor.benchmark(plan, out, data=data, jobs=jobs, device=device, ray=ray).read_text(encoding="utf-8"))
+
+
+def export(
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    model: o.Model = None,
+    force: o.Force = False,
+) -> None:
+    """Write a model's network as ONNX."""
+    check_output(out, force, [model, BUNDLED_MODEL])
+    tenor.load(model, "cpu").export(out)
+    log.info("Wrote %s.", out)
+
+
+def inspect(
+    path: Annotated[Path | None, Argument(help="A store, a model or any input. The bundled model by default.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Describe a store, a model or an input."""
+    description = tenor.inspect(path)
+    print(json.dumps(description, indent=2) if as_json else "\n".join(description_lines(description)))

@@ -1,0 +1,1 @@
+"""Frames and pictures to features."""

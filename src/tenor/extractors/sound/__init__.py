@@ -1,0 +1,1 @@
+"""Sound to speech, transcripts and voice features."""

@@ -1,0 +1,1 @@
+"""The default method: a ridge regression per modality, fused by precision."""

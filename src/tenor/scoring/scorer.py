@@ -1,0 +1,140 @@
+"""A trained network with all that turns a store's features into calibrated scores."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tenor.data.batch import Batch, Feed
+from tenor.data.fingerprint import Fingerprint
+from tenor.data.labels import LIMIT, LabelRange, classes_of
+from tenor.data.scaling import Scaling
+from tenor.data.store import ERROR_COLUMN, Store
+from tenor.evaluation.metrics import Truth
+from tenor.evaluation.result import Evaluation, assess
+from tenor.extractors.text.backbone import Updates
+from tenor.methods.base import Method
+from tenor.nn.losses import score_of
+from tenor.scoring.calibration import Calibration
+from tenor.scoring.correction import Correction, reader_of
+from tenor.scoring.source_profile import Profile
+from tenor.system.errors import TenorError
+
+# Attention's time grows with the square of a sequence's length.
+MAX_ATTENDED_STEPS = 10_000
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Per sample, on the common scale."""
+
+    score: np.ndarray
+    classes: np.ndarray  # indices into CLASSES
+    bounds: np.ndarray  # (2, samples): a 90% interval
+    expected_error: np.ndarray
+    by_modality: dict[str, np.ndarray]  # the network's own, before any correction
+
+
+@dataclass(frozen=True)
+class Scorer:
+    method_name: str
+    network: Method[Any]
+    scalings: dict[str, Scaling]
+    fingerprints: dict[str, Fingerprint]
+    label_range: LabelRange
+    calibration: Calibration = field(default_factory=Calibration)
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    correction: Correction | None = None
+    history: tuple[dict[str, Any], ...] = ()  # how the model came to be: counts and settings, never samples
+    text_updates: Updates = field(default_factory=dict)  # to the text encoder, if it was tuned
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    @property
+    def widths(self) -> dict[str, int]:
+        """Of the network's modalities, and of any that a correction has learned since."""
+        readouts = self.correction.readouts if self.correction else {}
+        return self.network.shape.widths | {name: readout.scaling.width for name, readout in readouts.items()}
+
+    def corrected(self, correction: Correction | None, target: Store) -> "Scorer":
+        """With this correction in place of any other. It may read modalities of the target that the network can't."""
+        known = target.fingerprints | self.fingerprints
+        names = [*self.scalings, *(correction.readouts if correction else [])]
+        return replace(self, correction=correction, fingerprints={name: known[name] for name in names})
+
+    def clone(self) -> "Scorer":
+        """A copy whose network may be trained."""
+        return replace(self, network=copy.deepcopy(self.network))
+
+    def feed(self, store: Store) -> Feed:
+        correction = self.correction or Correction()
+        store = store.only(self.scalings).without(*correction.muted)
+        for name, sequences in store.features.items():
+            if not self.network.pooled and (longest := sequences.lengths.max(initial=0)) > MAX_ATTENDED_STEPS:
+                raise TenorError(
+                    f"The {name} of {store.ids[sequences.lengths.argmax()]} has {longest:,} steps; the limit for "
+                    f"{self.method_name} is {MAX_ATTENDED_STEPS:,}. Cut it with start and end, or use experts."
+                )
+        return Feed(store.pooled() if self.network.pooled else store, self.scalings | correction.repairs, self.device)
+
+    def outputs(self, store: Store) -> dict[str, np.ndarray]:
+        """Per sample: `prediction`, `score`, `expected_error` and, where the network has them, `score.<modality>`."""
+        outputs = self._network_outputs(store)
+        if self.correction is None:
+            return outputs
+        lead = self.correction.lead
+        alone = outputs if lead is None or list(store.features) == [lead] else self._network_outputs(store.only([lead]))
+        predictions = (torch.from_numpy(part["prediction"]).double() for part in (outputs, alone))
+        has_lead = torch.from_numpy(store.has_any([lead] if lead else []))
+        prediction = self.correction.apply(reader_of(store), has_lead, *predictions)
+        return outputs | {"prediction": prediction.numpy(), "score": score_of(prediction).numpy()}
+
+    def _network_outputs(self, store: Store) -> dict[str, np.ndarray]:
+        def run(batch: Batch) -> dict[str, Tensor]:
+            output = self.network(batch)
+            error = torch.ones_like(output.score) if output.expected_error is None else output.expected_error
+            own = {f"score.{name}": score for name, score in output.modality_scores.items()}
+            return {"prediction": output.prediction, "score": output.score, "expected_error": error, **own}
+
+        self.network.eval()
+        return self.feed(store).map(run)
+
+    def score(self, store: Store) -> Scores:
+        outputs = self.outputs(store)
+        names = list(self.scalings)
+        presence = store.presence(names)
+        score = outputs["score"].astype(np.float64).clip(-LIMIT, LIMIT)
+        if self.network.shape.task == "classification":
+            classes = (outputs["prediction"] - self.calibration.thresholds).argmax(1)
+        else:
+            classes = classes_of(score, self.calibration.neutral)
+        reach = self.calibration.half_widths(names, presence, outputs["expected_error"])
+        own = {name: outputs[f"score.{name}"] for name in names if f"score.{name}" in outputs}
+        return Scores(
+            score, classes, np.stack([score - reach, score + reach]).clip(-LIMIT, LIMIT), outputs["expected_error"], own
+        )
+
+    def scores_by_modality(self, store: Store, scores: Scores) -> dict[str, np.ndarray]:
+        """What each modality says alone, for networks that have such a thing; NaN where it is missing."""
+        own = scores.by_modality
+        if own and self.correction:
+            own = {name: self.outputs(store.only([name]))["score"] for name in self.fingerprints}
+        return {m: np.where(store.has_any([m]), score.clip(-LIMIT, LIMIT), np.nan) for m, score in own.items()}
+
+    def evaluate(self, store: Store) -> Evaluation:
+        """On the labelled samples. One that lacks every modality still counts, with the model's blind guess."""
+        label_range, store = store.known_range(), store.labelled()
+        if not len(store):
+            raise TenorError("None of these samples has a label.")
+        if not store.only(self.fingerprints).features:
+            raise TenorError(f"The input has none of the model's modalities: {', '.join(self.fingerprints)}.")
+        scores = self.score(store)
+        truth = Truth(store.labels, label_range, store.labels_are_classes)
+        return assess(
+            truth, store.groups, scores.score, scores.classes, scores.bounds, store.column(ERROR_COLUMN).count()
+        )

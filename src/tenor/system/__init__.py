@@ -1,0 +1,1 @@
+"""Errors, files, devices, progress, processes and clusters."""

@@ -1,0 +1,1 @@
+"""From labels to a scorer: tuning a text encoder, then fitting a method on its features."""

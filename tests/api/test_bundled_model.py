@@ -1,0 +1,136 @@
+"""Raw clips, recordings and posts through the model that ships in the package."""
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import ROOT
+from media_files import music, write_sound
+
+import tenor
+from tenor.extractors import pretrained, recipes
+from tenor.system.files import BUNDLED_MODEL
+
+
+@pytest.fixture(scope="module")
+def model():
+    return tenor.load()
+
+
+@pytest.fixture(scope="module")
+def clips(data, model):
+    return model.predict(sorted((data / "clips").glob("*.[mfa]*")))
+
+
+def row(table, name):
+    return table.filter(pl.col("id").str.contains(f"{name}.", literal=True)).row(0, named=True)
+
+
+def test_it_is_small():
+    assert BUNDLED_MODEL.stat().st_size < 10e6
+
+
+def test_posts_in_six_languages(model):
+    table = model.predict(ROOT / "examples/posts.csv")
+    right = table.group_by("input_label").agg((pl.col("label") == pl.col("input_label")).mean())
+    assert right["label"].min() >= 0.85
+    assert ((table["low"] < table["score"]) & (table["score"] < table["high"])).all()
+
+
+def test_negation_and_developers_jargon(model):
+    table = model.predict(ROOT / "benchmarks/negation_and_jargon.csv")
+    assert table.group_by("kind").agg((pl.col("label") == pl.col("input_label")).mean())["label"].min() >= 0.9
+    assert model.predict(text=["kill the process", "fatal error fixed"])["label"].to_list() == ["neutral", "positive"]
+
+
+def test_a_voice_does_not_sound_angrier_for_talking_longer(model, data):
+    starts = np.array([0, 0, 3, 6, 9])
+    spans = {"audio": [str(data / "clips/mosei_talk.mp4")] * 5, "start": starts, "end": [12, *(starts[1:] + 3)]}
+    whole, *parts = model.predict(spans, without=["text"])["audio_score"]
+    assert whole == pytest.approx(np.mean(parts), abs=0.4)
+
+
+def test_capitals_score_like_normal_text(model):
+    shouted, normal = model.predict(text=["AND I REALLY DIDN'T LIKE IT", "And I really didn't like it"])["score"]
+    assert shouted == normal < -1
+
+
+def test_every_clip_scores_with_the_right_modalities(clips):
+    expected = {"voice.mp3": "text+audio", "silent_5": "", "silent": "vision", "": "text+audio+vision"}
+    assert clips["id"].n_unique() == 19
+    assert clips["error"].null_count() == len(clips)
+    for id_, modalities, score in clips.select("id", "modalities", "score").iter_rows():
+        assert modalities == next(value for key, value in expected.items() if key in id_.rpartition("/")[2]), id_
+        assert (score is None) == (not modalities)
+
+
+def test_the_mosi_clip_is_positive_from_the_video_alone(clips):
+    assert row(clips, "mosi_positive")["label"] == "positive"
+    assert "favorite actors" in row(clips, "mosi_positive")["text"]
+
+
+@pytest.mark.parametrize("column", ["score", "vision_score", "audio_score"])
+@pytest.mark.parametrize("other", ["cremad_angry", "cremad_sad", "enterface_angry"])
+def test_happy_ranks_above_angry_and_sad(clips, column, other, request):
+    if (column, other) == ("vision_score", "enterface_angry"):
+        reason = "a weak spot in the model card: this actor's bared teeth read as a grimace"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    assert row(clips, other.partition("_")[0] + "_happy")[column] > row(clips, other)[column]
+
+
+def test_a_long_recording_becomes_a_timeline(clips, cli, data, tmp_path):
+    talk = clips.filter(pl.col("id").str.contains("mosei_talk"))
+    assert len(talk) >= 4
+    assert [0, *talk["end"]] == [*talk["start"], pytest.approx(58.68, abs=0.05)]
+    assert cli("predict", data / "clips/mosei_talk.mp4", "--report", "page.html")[0] == 0
+    page = (tmp_path / "page.html").read_text()
+    assert (page.count("<circle"), "crucial" in page) == (3 * len(talk), True)
+
+
+def test_a_given_transcript_is_used_and_start_and_end_cut_the_clip(model, data):
+    talk = str(data / "clips/mosei_lecture.mp4")
+    table = model.predict({"video": [talk] * 2, "start": [0, 20], "end": [9, 24], "text": [None, "This is awful."]})
+    assert "Sonoma State University" in table["text"][0]
+    assert table["text_score"][1] < -1
+
+
+def test_music_and_silence_invent_no_words(model, tmp_path):
+    files = [write_sound(tmp_path / "music.wav", music()), write_sound(tmp_path / "silence.wav", np.zeros(32_000))]
+    assert model.predict(files).select("score", "modalities", "error").rows() == [(None, "", None)] * 2
+
+
+def test_a_post_with_a_picture(model, data):
+    table = model.predict(
+        pl.read_csv(data / "posts/mvsa.csv")[:4].with_columns(image=f"{data}/posts/" + pl.col("image"))
+    )
+    assert all(modalities.startswith("text") and modalities.endswith("image") for modalities in table["modalities"])
+    assert table["image_score"].n_unique() == 4
+
+
+def test_without_the_face_detector_predict_goes_on_and_extract_stops(cli, data, tmp_path, fresh_cache, monkeypatch):
+    def unreachable(*_):
+        raise OSError("no route")
+
+    clip = data / "clips/cremad_happy.flv"
+    with monkeypatch.context() as patch:
+        patch.delenv("TENOR_MODELS")
+        patch.setattr(pretrained._hub(), "hf_hub_download", unreachable)
+        patch.setattr(recipes, "_LOADED", {})
+        status, table, notices = cli("predict", clip, "--text", "Hello")
+        assert status == 0
+        assert " text+audio " in table
+        assert "Left out vision" in notices
+        assert "face_detection_yunet_2023mar.onnx" in notices
+        assert "TENOR_MODELS" in notices
+        assert (cli("extract", clip, "--out", "store")[0], (tmp_path / "store").exists()) == (2, False)
+        (tmp_path / "face_detection_yunet_2023mar.onnx").write_bytes(b"something else")
+        patch.setenv("TENOR_MODELS", str(tmp_path))
+        assert "doesn't have the SHA-256" in cli("extract", clip, "--out", "store")[2]
+    assert "text+audio+vision" in cli("predict", clip, "--text", "Hello")[1], "nothing degraded was cached"
+
+
+def test_casps_recipe(data, tiny_encoder):
+    clip, faces = data / "clips/mosi_positive.mp4", data / "formats/openface2_action_units.csv"
+    manifest = {"id": [faces.stem], "text": ["good"], "video": [str(clip)]}
+    store = tenor.extract(manifest, features="casp", text_encoder=tiny_encoder, feature={"vision": faces})
+    assert store.widths == {"text": 16, "audio": 33, "vision": 35}
+    assert store.features["audio"].lengths[0] == pytest.approx(2.44 * 22_050 / 512, abs=2)

@@ -1,0 +1,138 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from synthetic import CPU, small_settings
+
+import tenor
+from tenor.data.splits import draw_splits
+from tenor.extractors import int8
+from tenor.extractors.recipes import named_encoder
+from tenor.extractors.text import encoder as text
+from tenor.extractors.text.packed_bert import PackedBert
+from tenor.scoring.calibration import class_thresholds
+from tenor.training import tune_encoder as tuning
+
+QUICK = {"tune.layers": 1, "tune.epochs": 2, "tune.rank": 4}
+
+
+def reviews(count=120, seed=0):
+    random = np.random.default_rng(seed)
+    labels = random.choice([-1, 1], count)
+    fillers = ["".join(random.choice(list("abcdef"), random.integers(1, 9))) for _ in labels]
+    texts = [f"{'good' if label > 0 else 'bad'} {filler}" for label, filler in zip(labels, fillers, strict=True)]
+    return {"text": texts, "label": labels.tolist(), "split": draw_splits(np.arange(count))}
+
+
+def train(encoder, rows=None, settings=None, **more):
+    return tenor.train(rows or reviews(), tune_text=encoder, settings=QUICK | (settings or {}), **more)
+
+
+@pytest.fixture(scope="module")
+def distilbert(tiny_encoder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("distilbert")
+    config = transformers.DistilBertConfig(vocab_size=100, dim=12, hidden_dim=8, n_layers=2)
+    transformers.DistilBertModel(config).save_pretrained(folder)
+    shutil.copy(f"{tiny_encoder}/tokenizer.json", folder)
+    return str(folder)
+
+
+def test_int8_is_near_float_exact_across_batches_and_kernels_and_passes_gradients(monkeypatch):
+    torch.manual_seed(0)
+    weight, bias, inputs, upstream = torch.randn(48, 256), torch.randn(48), torch.randn(20, 256), torch.randn(20, 48)
+    inputs[:, 7] *= 100
+    exact = int8.outlying_channels(inputs)
+    layer = int8.Int8Linear(weight.clone(), bias, exact)
+    assert exact.tolist() == [7]
+    assert (layer(inputs) - inputs @ weight.T - bias).std() < 0.03 * 256**0.5
+    assert torch.equal(layer(inputs[3:4]), layer(inputs)[3:4])
+    (gradient,) = torch.autograd.grad(layer(inputs.requires_grad_()), inputs, upstream)
+    assert (gradient - upstream @ weight).std() < 0.03 * 48**0.5
+    monkeypatch.setattr(int8, "has_wide_vectors", lambda _: False)
+    torch.testing.assert_close(int8.Int8Linear(weight, bias, exact)(inputs), layer(inputs))
+
+
+@pytest.mark.parametrize("kind", ["tiny_encoder", "distilbert"])
+def test_the_saved_updates_compute_what_was_trained(kind, request):
+    settings = tuning.TuningSettings(layers=1, bits=32)
+    frozen, texts = tuning.frozen_part(request.getfixturevalue(kind), settings), ["good a", "bad " * 70]
+    encoder = text.text_encoder(frozen, CPU)
+    tuner = tuning._Tuner(encoder, settings).eval().requires_grad_(False)
+    windows = encoder.split_windows(texts, text.encode_texts(texts, frozen, CPU))
+    untuned = tuner.means(windows)
+    for up in tuner.ups:
+        up.normal_(std=0.3)
+    saved = text.encode_texts(texts, text.tuned(frozen, tuner.arrays()), CPU, pooled=True, updates=tuner.arrays())
+    np.testing.assert_allclose(saved.values, tuner.means(windows), atol=5e-3)
+    assert (tuner.means(windows) - untuned).abs().max() > 0.1
+    whole = text.encode_texts(texts, named_encoder(request.getfixturevalue(kind)), CPU, pooled=True)
+    np.testing.assert_allclose(whole.values, untuned, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["experts", "late-fusion", "pamd"])
+def test_a_tuned_model_saves_predicts_without_text_adapts_and_gives_intervals(method, tiny_encoder, tmp_path):
+    rows = reviews()
+    voices = {"audio": np.array(rows["label"])[:, None] + np.random.default_rng(0).normal(size=(120, 3))}
+    settings = small_settings(method, epochs=15, learning_rate=0.01)
+    model = train(tiny_encoder, rows, settings, method=method, feature=voices)
+    model.save(tmp_path / "model")
+    loaded, table = tenor.load(tmp_path / "model"), model.predict(rows, feature=voices)
+    assert loaded.predict(rows, feature=voices, cache=False).equals(table)
+    assert np.corrcoef(table["score"], rows["label"])[0, 1] > 0.8 and (table["low"] < table["high"]).all()
+    assert loaded.predict(rows, feature=voices, without=["text"])["score"].null_count() == 0
+    store = tenor.extract(rows, text_encoder=tiny_encoder, feature=voices)
+    assert loaded.predict(store)["score"].equals(table["score"]), "a store's words are encoded anew"
+    for adapter in ("auto", "norm"):
+        tenor.adapt(loaded, store, method=adapter)[0].save(tmp_path / adapter)
+        assert np.corrcoef(tenor.load(tmp_path / adapter).predict(store)["score"], rows["label"])[0, 1] > 0.8
+
+
+def test_the_file_holds_only_the_top_layers_updates(tiny_encoder):
+    updates = train(tiny_encoder).scorer.text_updates
+    assert {name[0] for name in updates} == {"1"} and sum(a.size for a in updates.values()) == 4 * (64 + 32 + 48 + 48)
+    assert all(array.any() for array in updates.values())
+
+
+def test_frozen_layers_run_once_for_any_number_of_epochs_and_seeds(tiny_encoder, fresh_cache, monkeypatch):
+    seen, lower = [], PackedBert.lower
+    monkeypatch.setattr(PackedBert, "lower", lambda self, w, depth: seen.extend(w) or lower(self, w, depth))
+    rows = reviews()
+    for seed in (0, 1):
+        train(tiny_encoder, rows, {"tune.bits": 32}, seed=seed)
+    assert len(seen) == len({t for t, split in zip(rows["text"], rows["split"], strict=True) if split != "test"})
+
+
+def test_only_the_seed_and_the_visible_training_data_decide_the_tuning(tiny_encoder):
+    def digest(rows, **more):
+        return train(tiny_encoder, rows, **more).scorer.fingerprints["text"].options["tuning"]
+
+    rows = reviews()
+    flipped = rows | {"label": [-y if s == "test" else y for y, s in zip(rows["label"], rows["split"], strict=True)]}
+    assert digest(rows) == digest(flipped) != digest(rows, seed=1)
+    assert digest(rows) not in (digest(rows, missing="text=0.5"), digest(rows, missing="steps=0.3"))
+
+
+def test_thresholds_rescue_a_rare_class_whose_logit_is_too_low():
+    labels = np.repeat([-3.0, 0, 3], [20, 160, 20])
+    logits = 2.0 * np.eye(3)[np.repeat([0, 1, 2], [20, 160, 20])] - [0, 0, 2.5]
+    assert 2 not in logits.argmax(1)
+    assert ((logits - class_thresholds(logits, labels)).argmax(1) - 1).tolist() == np.sign(labels).tolist()
+
+
+def test_the_command_and_its_mistakes(cli, tiny_encoder, tmp_path):
+    words = {-1: "negative", 1: "positive"}
+    rows = reviews()
+    lines = [f"{text},{words[label]}" for text, label in zip(rows["text"], rows["label"], strict=True)]
+    (tmp_path / "rows.csv").write_text("\n".join(["text,label", *lines]))
+    command = ("train", "rows.csv", "--out", "model")
+    assert "needs --tune-text" in cli(*command, "--set", "tune.rank=4")[2]
+    assert "no setting 'depth'" in cli(*command, "--tune-text", tiny_encoder, "--set", "tune.depth=4")[2]
+    assert "Leave out --text-encoder" in cli(*command, "--tune-text", tiny_encoder, "--text-encoder", "other")[2]
+    assert cli(*command, "--tune-text", tiny_encoder, "--set", "tune.epochs=1", "--set", "tune.bits=32")[0] == 0
+    assert "positive" in cli("predict", "--model", "model", "--text", "good a")[1]
+    assert cli("extract", "rows.csv", "--model", "model", "--out", "store")[0] == 0
+    assert tenor.Store.open("store").fingerprints == tenor.load("model").scorer.fingerprints
+    with pytest.raises(tenor.TenorError, match="needs the words"):
+        train(tiny_encoder, {"id": range(120), "label": rows["label"]}, feature={"text": np.ones((120, 3))})
