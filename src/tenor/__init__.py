@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tenor.api.functions import adapt, evaluate, extract, load, suggest, train
+    from tenor.api.functions import adapt, evaluate, extract, load, suggest
     from tenor.api.inspection import inspect
     from tenor.api.model import Model
     from tenor.api.stream import Stream
+    from tenor.api.training import train
     from tenor.benchmarking.runner import benchmark
     from tenor.data.store import Store
     from tenor.serving import serve
@@ -27,6 +28,7 @@ _HOMES = {
     "benchmark": "benchmarking.runner",
     "inspect": "api.inspection",
     "serve": "serving",
+    "train": "api.training",
 }
 
 

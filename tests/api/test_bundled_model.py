@@ -8,7 +8,7 @@ from media_files import music, write_sound
 
 import tenor
 from tenor.extractors import pretrained, recipes
-from tenor.system.files import BUNDLED_MODEL
+from tenor.system.files import BUNDLED_MODELS
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def row(table, name):
 
 
 def test_it_is_small():
-    assert BUNDLED_MODEL.stat().st_size < 10e6
+    assert BUNDLED_MODELS["general"].stat().st_size < 10e6
 
 
 def test_posts_in_six_languages(model):

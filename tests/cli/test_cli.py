@@ -48,7 +48,7 @@ def test_train_adapt_evaluate_predict_inspect(cli, tmp_path):
     assert cli("predict", "away", "--model", "new", "--without", "audio", "--out", "scores.parquet")[0] == 0
     table = pl.read_parquet(tmp_path / "scores.parquet")
     assert table.columns[:10] == [
-        "id", "score", "label", "low", "high", "modalities", "text_score", "audio_score", "vision_score", "error",
+        "id", "score", "label", "low", "high", "confidence", "modalities", "text_score", "audio_score", "vision_score", "error",
     ]  # fmt: skip
     assert (table["id"].to_list(), set(table["modalities"])) == (make_store(200).ids, {"text+vision"})
     assert table["input_label"].to_list() == make_store(200, seed=1).labels.tolist()

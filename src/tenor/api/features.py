@@ -35,8 +35,8 @@ def _origin(read: Input, modality: str, expected: Fingerprint, width: int | None
     has_words = expected.extractor == "text" and any(store.texts)
     if width is None or (found == expected and fits):
         return Origin.GIVEN
-    if has_words and expected.is_tuned:
-        return Origin.WORDS  # no file has a model's own features
+    if has_words and (expected.is_tuned or found.revision == expected.revision):
+        return Origin.WORDS  # no file has a tuned model's own features, and the same encoder may read in another way
     if (columns := expected.options.get("columns")) and set(columns) <= set(found.options.get("columns", [])):
         return Origin.COLUMNS
     if fits and read.reading.get("assume_same_features"):

@@ -1,4 +1,4 @@
-"""Load, extract, train, adapt and evaluate. A `source` is any INPUT, read as `Reading`'s keywords say."""
+"""Load, extract, adapt and evaluate. A `source` is any INPUT, read as `Reading`'s keywords say."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,26 +20,25 @@ from tenor.api.model import Model
 from tenor.data.missing import Missing
 from tenor.data.readers.label_tables import attach_labels
 from tenor.data.readers.manifest import CONTENT
-from tenor.data.store import ERROR_COLUMN, Store
+from tenor.data.store import Store
 from tenor.evaluation.result import Evaluation
 from tenor.extractors.pipeline import Extraction
 from tenor.extractors.text.erasure import lose
-from tenor.methods import find_method
-from tenor.nn.network import Task
 from tenor.nn.optimisation import resumable_run
 from tenor.scoring import model_file
 from tenor.system.cluster import Cluster
 from tenor.system.device import choose_device
 from tenor.system.errors import TenorError
-from tenor.system.files import BUNDLED_MODEL, PathLike
+from tenor.system.files import PathLike, model_path
 from tenor.system.wording import option
-from tenor.training.fit_scorer import fit_scorer
-from tenor.training.tune_encoder import frozen_part, split_settings
 
 
 def load(path: PathLike | None = None, device: str | None = None) -> Model:
-    """A saved model, or the bundled one. It runs on CUDA where there is one, unless `device` says otherwise."""
-    return Model(model_file.load(path or BUNDLED_MODEL, choose_device(device)))
+    """A model file, or a bundled model by name: `general` (the default), `open` or `fast`.
+
+    It runs on CUDA where there is one, unless `device` says otherwise.
+    """
+    return Model(model_file.load(model_path(path), choose_device(device)))
 
 
 def _as_model(model: Model | PathLike | None) -> Model:
@@ -73,37 +72,6 @@ def extract(
     if not store.features:
         raise TenorError("No sample has any text, speech, face, picture or ready-made features.")
     return store
-
-
-def train(
-    source: Any,
-    *,
-    method: str = "experts",
-    task: Task | None = None,
-    settings: Mapping[str, Any] | None = None,
-    missing: str | None = None,
-    seed: int = 0,
-    features: str = "default",
-    text_encoder: str | None = None,
-    tune_text: str | None = None,
-    device: str | None = None,
-    **reading: Unpack[Reading],
-) -> Model:
-    """Train on the split `train` and choose on `valid`. Nothing is fitted to or chosen on `test`.
-
-    `tune_text` names a text encoder to fine-tune. Its settings are those whose keys start with `tune.`.
-    """
-    chosen, losses, network_type = choose_device(device), Missing.parse(missing), find_method(method)
-    settings, tuning = split_settings(settings, tune_text, text_encoder)
-    network_type.settings_type.parse(settings, method)
-    read = Input.read(source, reading)
-    extraction = Extraction(chosen, network_type.pooled and not losses.step_rate)
-    encoder = frozen_part(tune_text, tuning) if tune_text and tuning else text_encoder
-    store = report_unreadable(features_by_recipe(read.for_training(), features, encoder, extraction))
-    with resumable_run(seed) as run:
-        scorer = fit_scorer(lose(store, losses, seed, chosen), method, task, settings, run, chosen, tuning)
-    notes = {"input": read.identity(), "missing": missing, "unreadable": store.column(ERROR_COLUMN).count()}
-    return Model(replace(scorer, history=(scorer.history[0] | notes,)))
 
 
 def _target(model: Model, source: Any, split: str | None, reading: Reading, also_new: bool) -> Store:

@@ -1,15 +1,14 @@
 """What a file holds, without loading PyTorch."""
 
-from pathlib import Path
 from typing import Any
 
 from tenor.data import container
-from tenor.system.files import BUNDLED_MODEL, PathLike
+from tenor.system.files import PathLike, model_path
 
 
 def inspect(path: PathLike | None = None) -> dict[str, Any]:
     """Describe a store, a model (the bundled one by default) or any other input. Only a header is read."""
-    file = Path(path or BUNDLED_MODEL)
+    file = model_path(path)
     if file.is_file() and container.is_container(file):
         contents = container.read(file, verify=False)
         return {"kind": contents.kind, "format_version": contents.version, **contents.header}

@@ -62,7 +62,7 @@ class Model:
         """Score any input, or the samples that the keywords make: each is one value or a list.
 
         Returns a row per input row, in order, or a row per segment for a long recording: `id`, `score`,
-        `label`, `low`, `high`, `modalities`, each modality's score, `error`, and the input's other columns.
+        `label`, `low`, `high`, `confidence`, `modalities`, each modality's score, `error`, and the input's other columns.
 
         With `cache=False`, nothing of the input stays on disk. `ray` is a cluster's address, or True for a local one.
         """
@@ -92,6 +92,7 @@ def prediction_table(scorer: Scorer, store: Store) -> pl.DataFrame:
         "label": pl.Series(np.where(scored, np.array(CLASSES)[scores.classes], "")).replace("", None),
         "low": shown(scores.bounds[0]),
         "high": shown(scores.bounds[1]),
+        "confidence": pl.Series(np.where(scored, scores.confidence.round(4), np.nan)).fill_nan(None),
         "modalities": pl.Series(["+".join(n for n, has in zip(names, row, strict=True) if has) for row in presence]),
         **{f"{name}_score": shown(values) for name, values in scorer.scores_by_modality(store, scores).items()},
         "error": store.column(ERROR_COLUMN),

@@ -7,8 +7,9 @@ from typer import Exit, Option, Typer
 import tenor
 from tenor.cli.adapt import adapt
 from tenor.cli.predict import predict
-from tenor.cli.research import benchmark, evaluate, export, extract, inspect, train
+from tenor.cli.research import benchmark, evaluate, export, extract, inspect
 from tenor.cli.serve import serve
+from tenor.cli.train import train
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 INPUT_HELP = "A store, a manifest, a media file, a folder, or another toolkit's feature file."
 
 Input = Annotated[Path, Argument(metavar="INPUT", help=INPUT_HELP)]
-Model = Annotated[Path | None, Option("--model", help="A model file. The bundled model by default.")]
+Model = Annotated[Path | None, Option("--model", help="general (the default), open, fast, or a model file.")]
 Split = Annotated[str | None, Option(help="Use only this split, or `all`.")]
 Seed = Annotated[int, Option(min=0, max=2**31, help="Seeds everything that is random.")]
 Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]

@@ -7,7 +7,7 @@ from typer import Exit
 
 from tenor.reports.text import frame_text
 from tenor.system.errors import TenorError
-from tenor.system.files import BUNDLED_MODEL, check_output
+from tenor.system.files import BUNDLED_MODELS, check_output
 
 if TYPE_CHECKING:
     import polars as pl
@@ -19,7 +19,7 @@ def check_outputs(outputs: list[Path | None], force: bool, reading: "Reading", *
     named = [output for output in outputs if output is not None]
     if len({output.resolve() for output in named}) < len(named):
         raise TenorError(f"Two outputs have the same name, {named[0]}.")
-    sources = [path for path in (*inputs, *(reading["feature"] or {}).values(), BUNDLED_MODEL) if path is not None]
+    sources = [*filter(None, inputs), *(reading["feature"] or {}).values(), *BUNDLED_MODELS.values()]
     for output in (output for output in named if output.exists()):
         from tenor.data.readers.inputs import may_be_read
 

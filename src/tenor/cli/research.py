@@ -9,9 +9,8 @@ from typer import Argument, Option
 import tenor
 from tenor.cli import options as o
 from tenor.cli.outputs import check_outputs, exit_if_unreadable
-from tenor.methods import METHODS
 from tenor.reports.text import description_lines, evaluation_text
-from tenor.system.files import BUNDLED_MODEL, check_output
+from tenor.system.files import BUNDLED_MODELS, check_output
 from tenor.system.progress import log
 
 
@@ -24,9 +23,7 @@ def extract(
     column: o.Column = None,
     without: o.Without = None,
     label_range: o.LabelRange = None,
-    model: Annotated[
-        Path | None, Option(help="Make this model's own features; `bundled` names the bundled one.")
-    ] = None,
+    model: Annotated[Path | None, Option(help="Make this model's own features: general, open, fast or a file.")] = None,
     device: o.Device = None,
     ray: o.Ray = None,
     force: o.Force = False,
@@ -34,57 +31,12 @@ def extract(
     """Turn an input into a store of features."""
     reading = o.reading(feature, column, without, label_range)
     check_outputs([out], force, reading, source, model)
-    model = BUNDLED_MODEL if model == Path("bundled") and not model.exists() else model
     store = tenor.extract(
         source, features=features, text_encoder=text_encoder, model=model, device=device, ray=ray, **reading
     )
     store.save(out)
     log.info("Wrote %s: %d samples with %s.", out, len(store), ", ".join(store.features))
     exit_if_unreadable(store.describe()["unreadable"])
-
-
-def train(
-    source: o.Input,
-    out: Annotated[Path, Option(help="The model file to write.")],
-    method: Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")] = "experts",
-    task: Annotated[
-        str | None, Option(metavar="regression|classification", help="By default, classification if labels are words.")
-    ] = None,
-    epochs: Annotated[int | None, Option(help="The same as --set epochs=N.")] = None,
-    missing: o.Missing = None,
-    tune_text: Annotated[
-        str | None, Option(metavar="NAME", help="Fine-tune this text encoder. Its settings are --set tune.KEY=VALUE.")
-    ] = None,
-    seed: o.Seed = 0,
-    settings: o.Set = None,
-    features: o.Features = "default",
-    text_encoder: o.TextEncoder = None,
-    feature: o.Feature = None,
-    column: o.Column = None,
-    without: o.Without = None,
-    label_range: o.LabelRange = None,
-    device: o.Device = None,
-    force: o.Force = False,
-) -> None:
-    """Train a model on labelled samples."""
-    reading = o.reading(feature, column, without, label_range)
-    check_outputs([out], force, reading, source)
-    model = tenor.train(
-        source,
-        method=method,
-        task=task,  # type: ignore[arg-type]
-        settings=o.pairs(settings, "--set") | ({} if epochs is None else {"epochs": str(epochs)}),
-        missing=missing,
-        seed=seed,
-        features=features,
-        text_encoder=text_encoder,
-        tune_text=tune_text,
-        device=device,
-        **reading,
-    )
-    model.save(out)
-    log.info("Wrote %s: %s on %s.", out, method, ", ".join(model.modalities))
-    exit_if_unreadable(model.describe()["history"][0]["unreadable"])
 
 
 def evaluate(
@@ -128,7 +80,7 @@ def export(
     force: o.Force = False,
 ) -> None:
     """Write a model's network as ONNX."""
-    check_output(out, force, [model, BUNDLED_MODEL])
+    check_output(out, force, [model, *BUNDLED_MODELS.values()])
     tenor.load(model, "cpu").export(out)
     log.info("Wrote %s.", out)
 

@@ -17,6 +17,7 @@ from tenor.data.sequences import Sequences, mean_step
 from tenor.data.store import ERROR_COLUMN, Store, concatenate
 from tenor.extractors.cache import FeatureCache, open_cache
 from tenor.extractors.recipes import TRANSCRIBER, Recipe, media_extractor
+from tenor.extractors.sound.listening import Listening
 from tenor.extractors.text.backbone import Updates
 from tenor.extractors.text.encoder import MAX_CHARACTERS, encode_texts
 from tenor.system.cluster import Cluster
@@ -66,6 +67,7 @@ class Extraction:
     carry_on: bool = False  # leave out a modality whose pretrained files are unavailable
     cached: bool = True  # use and fill the feature cache
     cluster: Cluster | None = None
+    listening: Listening = field(default_factory=Listening)
 
     def run(self, store: Store, recipe: Recipe) -> Store:
         """Add the recipe's modalities. A row whose input can't be read gets an error and no features.

@@ -49,17 +49,19 @@ def save(scorer: Scorer, path: PathLike) -> None:
             [profile.scaling.mean, profile.scaling.std, profile.slope, profile.corpora]
         )
     arrays |= {f"tuning/text/{name}": array for name, array in scorer.text_updates.items()}
+    arrays["seen_rows"] = scorer.seen_rows
     if scorer.correction:
         arrays |= {f"correction/{name}": array for name, array in scorer.correction.to_file()[1].items()}
     container.write(path, "model", describe(scorer), arrays)
 
 
 def _from_version_1(contents: container.Contents) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """There, `experts` lists two settings that did nothing, and its `transfer` has another name."""
+    """There, no seen rows are kept, `experts` lists two settings that did nothing, and `transfer` is `trust`."""
     header = contents.header
     if header["method"] == "experts":
         header["settings"] = {k: value for k, value in header["settings"].items() if k not in ("dropout", "patience")}
-    return header, {name.replace("fusion.trust", "fusion.transfer"): array for name, array in contents.arrays.items()}
+    arrays = {name.replace("fusion.trust", "fusion.transfer"): array for name, array in contents.arrays.items()}
+    return header, arrays | {"seen_rows": np.zeros(0, np.int64)}
 
 
 def load(path: PathLike, device: torch.device) -> Scorer:
@@ -91,6 +93,7 @@ def load(path: PathLike, device: torch.device) -> Scorer:
             correction,
             tuple(header["history"]),
             section(arrays, "tuning/text"),
+            np.array(arrays["seen_rows"]),
         )
     except (KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
         raise TenorError(f"{path} is altered: its description and its arrays don't agree.") from error

@@ -35,6 +35,7 @@ class Scores:
     classes: np.ndarray  # indices into CLASSES
     bounds: np.ndarray  # (2, samples): a 90% interval
     expected_error: np.ndarray
+    confidence: np.ndarray  # the chance that the class is right; NaN for a model that was not calibrated for it
     by_modality: dict[str, np.ndarray]  # the network's own, before any correction
 
 
@@ -50,6 +51,8 @@ class Scorer:
     correction: Correction | None = None
     history: tuple[dict[str, Any], ...] = ()  # how the model came to be: counts and settings, never samples
     text_updates: Updates = field(default_factory=dict)  # to the text encoder, if it was tuned
+    # Digests of the rows whose labels it learned from, so that evaluation can leave them out.
+    seen_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @property
     def device(self) -> torch.device:
@@ -115,9 +118,8 @@ class Scorer:
             classes = classes_of(score, self.calibration.neutral)
         reach = self.calibration.half_widths(names, presence, outputs["expected_error"])
         own = {name: outputs[f"score.{name}"] for name in names if f"score.{name}" in outputs}
-        return Scores(
-            score, classes, np.stack([score - reach, score + reach]).clip(-LIMIT, LIMIT), outputs["expected_error"], own
-        )
+        bounds = np.stack([score - reach, score + reach]).clip(-LIMIT, LIMIT)
+        return Scores(score, classes, bounds, outputs["expected_error"], np.full(len(score), np.nan), own)
 
     def scores_by_modality(self, store: Store, scores: Scores) -> dict[str, np.ndarray]:
         """What each modality says alone, for networks that have such a thing; NaN where it is missing."""

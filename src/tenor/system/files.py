@@ -16,7 +16,15 @@ from tenor.system.wording import option
 
 PathLike = str | os.PathLike[str]
 
-BUNDLED_MODEL = Path(__file__).parents[1] / "bundled/general.tenor"
+BUNDLED_MODELS = {name: Path(__file__).parents[1] / f"bundled/{name}.tenor" for name in ("general", "open", "fast")}
+
+
+def model_path(model: PathLike | None) -> Path:
+    """A model's file. A bundled model's name stands for its file, unless the user has a file of that name."""
+    if model is not None and os.path.isfile(model):
+        return Path(model)
+    name = "general" if model is None or str(model) == "bundled" else str(model)
+    return BUNDLED_MODELS.get(name, Path(name))
 
 
 def cache_folder(*parts: str) -> Path:

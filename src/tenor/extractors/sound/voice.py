@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from tenor.extractors import pretrained
 from tenor.extractors.base import MediaExtractor
@@ -29,8 +31,15 @@ class VoiceExtractor(MediaExtractor):
 
     @torch.inference_mode()
     def encode(self, pieces: list[np.ndarray]) -> list[np.ndarray]:
-        steps = []
-        for samples in pieces:
-            states = self._whisper.encode([samples], len(samples), self.fingerprint.options["layers"])
-            steps.append(F.avg_pool1d(states[0].T, _STATES_PER_STEP, ceil_mode=True).T.cpu().numpy())
-        return steps
+        return [F.avg_pool1d(self._states(p).T, _STATES_PER_STEP, ceil_mode=True).T.cpu().numpy() for p in pieces]
+
+    def _states(self, samples: np.ndarray) -> Tensor:
+        """(50 a second, width): the last of the layers that are run, or each layer named in `moments`.
+
+        Those come with their standard deviation over the window, since a mean loses how much a voice moves.
+        """
+        options = self.fingerprint.options
+        layers = [batch[0] for batch in islice(self._whisper.layer_states([samples], len(samples)), options["layers"])]
+        chosen = [layers[number - 1] for number in options.get("moments", [])]
+        moments = [part for states in chosen for part in (states, states.std(0, correction=0).expand_as(states))]
+        return torch.cat(moments or layers[-1:], 1)

@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
 
 import cachetools
@@ -23,6 +22,7 @@ from tenor.extractors.cache import open_cache
 from tenor.extractors.text import packed_bert
 from tenor.extractors.text.backbone import Backbone, Updates, Windows
 from tenor.extractors.text.padded_encoder import PaddedEncoder
+from tenor.extractors.text.tokenizer import load_tokenizer
 from tenor.system.errors import TenorError
 from tenor.system.progress import progress
 
@@ -68,7 +68,7 @@ class TextEncoder:
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        tokenizer = _load_tokenizer(self._folder)
+        tokenizer = load_tokenizer(self._folder)
         tokenizer.no_padding()
         tokenizer.no_truncation()
         return tokenizer
@@ -171,14 +171,6 @@ def tuned(lower: Fingerprint, updates: Updates) -> Fingerprint:
     """The whole encoder, with these updates to the layers above `lower`."""
     content = hashlib.sha256(b"".join(updates[name].tobytes() for name in sorted(updates))).hexdigest()[:32]
     return replace(lower, options=lower.options | {"tuning": content})
-
-
-def _load_tokenizer(folder: Path) -> Tokenizer:
-    if (folder / "tokenizer.json").exists():
-        return Tokenizer.from_file(str(folder / "tokenizer.json"))
-    from transformers import AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False).backend_tokenizer
 
 
 @cachetools.cached(cachetools.LRUCache(3), key=lambda fingerprint, device, updates=None: (fingerprint, device))

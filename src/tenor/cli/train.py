@@ -1,0 +1,56 @@
+"""`tenor train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import tenor
+from tenor.cli import options as o
+from tenor.cli.outputs import check_outputs, exit_if_unreadable
+from tenor.methods import METHODS
+from tenor.system.progress import log
+
+
+def train(
+    source: o.Input,
+    out: Annotated[Path, Option(help="The model file to write.")],
+    method: Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")] = "experts",
+    task: Annotated[
+        str | None, Option(metavar="regression|classification", help="By default, classification if labels are words.")
+    ] = None,
+    epochs: Annotated[int | None, Option(help="The same as --set epochs=N.")] = None,
+    missing: o.Missing = None,
+    tune_text: Annotated[
+        str | None, Option(metavar="NAME", help="Fine-tune this text encoder. Its settings are --set tune.KEY=VALUE.")
+    ] = None,
+    seed: o.Seed = 0,
+    settings: o.Set = None,
+    features: o.Features = "default",
+    text_encoder: o.TextEncoder = None,
+    feature: o.Feature = None,
+    column: o.Column = None,
+    without: o.Without = None,
+    label_range: o.LabelRange = None,
+    device: o.Device = None,
+    force: o.Force = False,
+) -> None:
+    """Train a model on labelled samples."""
+    reading = o.reading(feature, column, without, label_range)
+    check_outputs([out], force, reading, source)
+    model = tenor.train(
+        source,
+        method=method,
+        task=task,  # type: ignore[arg-type]
+        settings=o.pairs(settings, "--set") | ({} if epochs is None else {"epochs": str(epochs)}),
+        missing=missing,
+        seed=seed,
+        features=features,
+        text_encoder=text_encoder,
+        tune_text=tune_text,
+        device=device,
+        **reading,
+    )
+    model.save(out)
+    log.info("Wrote %s: %s on %s.", out, method, ", ".join(model.modalities))
+    exit_if_unreadable(model.describe()["history"][0]["unreadable"])
