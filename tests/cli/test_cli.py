@@ -47,8 +47,9 @@ def test_train_adapt_evaluate_predict_inspect(cli, tmp_path):
     assert "constant" in cli("evaluate", "away", "--model", "new", "--missing", "any=0.5")[1]
     assert cli("predict", "away", "--model", "new", "--without", "audio", "--out", "scores.parquet")[0] == 0
     table = pl.read_parquet(tmp_path / "scores.parquet")
-    assert table.columns[:10] == [
-        "id", "score", "label", "low", "high", "confidence", "modalities", "text_score", "audio_score", "vision_score", "error",
+    assert table.columns[:11] == [
+        "id", "score", "label", "low", "high", "confidence", "modalities", "text_score", "audio_score",
+        "vision_score", "error",
     ]  # fmt: skip
     assert (table["id"].to_list(), set(table["modalities"])) == (make_store(200).ids, {"text+vision"})
     assert table["input_label"].to_list() == make_store(200, seed=1).labels.tolist()

@@ -62,7 +62,7 @@ class Model:
         """Score any input, or the samples that the keywords make: each is one value or a list.
 
         Returns a row per input row, in order, or a row per segment for a long recording: `id`, `score`,
-        `label`, `low`, `high`, `confidence`, `modalities`, each modality's score, `error`, and the input's other columns.
+        `label`, `low`, `high`, `confidence`, `modalities`, each modality's score, `error`, and the input's columns.
 
         With `cache=False`, nothing of the input stays on disk. `ray` is a cluster's address, or True for a local one.
         """
