@@ -42,6 +42,13 @@ def test_any_rate_and_channels_with_start_and_end(tmp_path, name, rate, layout, 
     assert [pitch(middle[:1600]), pitch(middle[-1600:])] == [500, 500]
 
 
+def test_tags_need_not_be_utf_8(tmp_path):
+    path = write_sound(tmp_path / "a.wav", tone(300, 1))
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"\xe9t\xe9\xff"))
+    assert len(samples_of(Clip(str(path)))) == 16_000
+
+
 def grey(level, shape=(32, 48)):
     return np.full((*shape, 3), level, np.uint8)
 

@@ -25,6 +25,8 @@ _LONGEST_SIDE = 960
 _FORMATS = "mov,matroska,avi,flv,asf,mpeg,mpegts,ogg,wav,w64,mp3,aac,flac,aiff,amr,caf,gif"
 _PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
 _TOLERATED_BAD_PACKETS = 3
+# Before release 19, PyAV refuses a file whose tags aren't UTF-8 unless it gets this keyword, which 19 removed.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def _content_hash(path: str, *_unless_changed: int) -> str:
 @contextmanager
 def _container(path: str) -> Iterator[Any]:
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", "max_pixels": str(MAX_FRAME_PIXELS)}
-    with _open(path) as file, av.open(file, "r", options=options, metadata_errors="replace") as container:
+    with _open(path) as file, av.open(file, "r", options=options, **_ANY_TAGS) as container:
         yield container
 
 
