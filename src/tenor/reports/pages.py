@@ -22,7 +22,7 @@ def _histogram(scores: np.ndarray, label_range: LabelRange) -> list[int]:
     return np.histogram(scores, _BINS, label_range)[0].tolist()
 
 
-def prediction_page(table: pl.DataFrame, label_range: LabelRange) -> str:
+def prediction_page(table: pl.DataFrame, label_range: LabelRange, model: Any = None) -> str:
     own = [
         name
         for name in table.columns[: table.columns.index("error")]
