@@ -64,7 +64,7 @@ class Extraction:
     device: torch.device
     pooled: bool = False  # keep only each sequence's mean
     text_updates: Updates = field(default_factory=dict)  # those of a tuned text encoder in the recipe
-    carry_on: bool = False  # leave out a modality whose pretrained files are unavailable
+    carry_on: bool = False  # leave out a modality whose pretrained files are unavailable, if any other remains
     cached: bool = True  # use and fill the feature cache
     cluster: Cluster | None = None
     listening: Listening = field(default_factory=Listening)
@@ -76,12 +76,21 @@ class Extraction:
         """
         if not recipe:
             return store
-        if _has_media(store.samples):
-            store = self._cut_recordings(store)
+        store = self.cut(store)
         raw = store.samples.drop(ERROR_COLUMN, strict=False)
-        parts = self._each(partial(_extract, replace(self, cluster=None), recipe), raw, "Extracting")
-        made = concatenate(parts) if self.cluster else next(parts)
+        unavailable: dict[str, str] = {}
+
+        def parts() -> Iterator[Store]:
+            for part, left_out in self._each(partial(_extract, replace(self, cluster=None), recipe), raw, "Extracting"):
+                unavailable.update(left_out)
+                yield part
+
+        made = concatenate(parts()) if self.cluster else next(parts())
         features = store.features | made.only(recipe).features
+        if unavailable and not any(sequences.present.any() for sequences in features.values()):
+            raise PretrainedUnavailable(" ".join(dict.fromkeys(unavailable.values())))
+        for what, reason in unavailable.items():
+            log.warning("Left out %s. %s", what, reason)
         if (errors := made.column(ERROR_COLUMN)).count():
             features = {name: sequences.only(errors.is_null().to_numpy()) for name, sequences in features.items()}
         samples = store.samples.with_columns(
@@ -97,7 +106,10 @@ class Extraction:
         size = int(np.clip(len(samples) / (4 * self.cluster.workers), 1, most))
         return self.cluster.map(work, samples.iter_slices(size), description)
 
-    def _cut_recordings(self, store: Store) -> Store:
+    def cut(self, store: Store) -> Store:
+        """The rows that `run` gives, without their features. `run` cuts none of them again, alone or together."""
+        if not _has_media(store.samples):
+            return store
         marked = store.samples.with_columns(pl.Series(_HAS_FEATURES, store.has_any()))
         spans = list(chain.from_iterable(self._each(_spans, marked, "Finding pauses")))
         if all(len(parts) == 1 for parts in spans):
@@ -124,8 +136,9 @@ def _spans(samples: pl.DataFrame) -> list[list[tuple[float | None, float | None]
     return spans
 
 
-def _extract(how: Extraction, recipe: Recipe, samples: pl.DataFrame) -> Store:
-    return _Pass(how).run(Store(samples, {}, {}), recipe)
+def _extract(how: Extraction, recipe: Recipe, samples: pl.DataFrame) -> tuple[Store, dict[str, str]]:
+    work = _Pass(how)
+    return work.run(Store(samples, {}, {}), recipe), work.left_out
 
 
 @dataclass
@@ -133,6 +146,7 @@ class _Pass:
     """One process's pass over some rows."""
 
     how: Extraction
+    left_out: dict[str, str] = field(default_factory=dict)  # for want of a pretrained file, with the reason
     _errors: dict[int, str] = field(default_factory=dict)
 
     def run(self, store: Store, recipe: Recipe) -> Store:
@@ -161,7 +175,7 @@ class _Pass:
         except PretrainedUnavailable as error:
             if not self.how.carry_on:
                 raise
-            log.warning("Left out %s. %s", what, error)
+            self.left_out[what] = str(error)
 
     def _text(self, store: Store, fingerprint: Fingerprint) -> Sequences:
         texts = store.texts

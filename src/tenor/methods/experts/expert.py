@@ -75,7 +75,8 @@ class Expert(nn.Module):
             members = members[members.sum(1) >= _SMALLEST_CLUSTER]
             centres = members @ points / members.sum(1, keepdim=True)
         self.centres.zero_()[: len(centres)] = centres
-        values, vectors = torch.linalg.eigh(self.closeness(centres)[:, : len(centres)])
+        kernel = self.closeness(centres)[:, : len(centres)]
+        values, vectors = (part.to(kernel.device) for part in torch.linalg.eigh(kernel.cpu()))  # MPS has no eigh
         whitening = vectors / (values.clamp(min=0) + 1e-3).sqrt() * _CURVE * points.shape[1] ** 0.5
         return F.pad(whitening, (0, 0, 0, len(self.centres) - len(centres)))
 
