@@ -26,8 +26,10 @@ class Settings(BaseModel):
             return cls(**{key.replace("-", "_"): value for key, value in (given or {}).items()})
         except ValidationError as error:
             problem = error.errors()[0]
-            key = problem["loc"][0] if problem["loc"] else None
-            if problem["type"] == "extra_forbidden":
+            key = ".".join(map(str, problem["loc"])) or None
+            if problem["type"] == "missing":
+                message = f"{owner} needs '{key}'."
+            elif problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
                 message = f"{owner} has no setting '{key}'. Its settings are: {', '.join(cls.model_fields)}."
             elif key is None:
                 message = f"{owner}: {problem['msg'].removeprefix('Value error, ')}."
@@ -36,14 +38,22 @@ class Settings(BaseModel):
             raise TenorError(message) from None
 
 
-class Schedule(Settings):
-    """AdamW with clipping and a step decay. The defaults are CASP's (section 4.3)."""
+class Optimisation(Settings):
+    """AdamW with clipping. The defaults are CASP's (section 4.3)."""
 
     epochs: Count = 15
     batch_size: Count = 24
     learning_rate: Positive = 1e-3
     weight_decay: Weight = 0.01
     clip: Positive = 0.8
+
+    def rate(self, epoch: float) -> float:
+        return self.learning_rate
+
+
+class Schedule(Optimisation):
+    """With CASP's step decay."""
+
     decay_every: Count = 10
     decay: Positive = 0.1
 

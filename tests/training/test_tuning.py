@@ -12,7 +12,9 @@ from tenor.extractors import int8
 from tenor.extractors.recipes import named_encoder
 from tenor.extractors.text import encoder as text
 from tenor.extractors.text.packed_bert import PackedBert
+from tenor.methods.experts.method import Experts
 from tenor.scoring.calibration import class_thresholds
+from tenor.training import fit_scorer
 from tenor.training import tune_encoder as tuning
 
 QUICK = {"tune.layers": 1, "tune.epochs": 2, "tune.rank": 4}
@@ -54,24 +56,43 @@ def test_int8_is_near_float_exact_across_batches_and_kernels_and_passes_gradient
     torch.testing.assert_close(int8.Int8Linear(weight, bias, exact)(inputs), layer(inputs))
 
 
+@pytest.mark.parametrize("pools", [False, True])
 @pytest.mark.parametrize("kind", ["tiny_encoder", "distilbert"])
-def test_the_saved_updates_compute_what_was_trained(kind, request):
-    settings = tuning.TuningSettings(layers=1, bits=32)
-    frozen, texts = tuning.frozen_part(request.getfixturevalue(kind), settings), ["good a", "bad " * 70]
-    encoder = text.text_encoder(frozen, CPU)
-    tuner = tuning._Tuner(encoder, settings).eval().requires_grad_(False)
-    windows = encoder.split_windows(texts, text.encode_texts(texts, frozen, CPU))
-    untuned = tuner.means(windows)
-    for up in tuner.ups:
-        up.normal_(std=0.3)
-    saved = text.encode_texts(texts, text.tuned(frozen, tuner.arrays()), CPU, pooled=True, updates=tuner.arrays())
-    np.testing.assert_allclose(saved.values, tuner.means(windows), atol=5e-3)
-    assert (tuner.means(windows) - untuned).abs().max() > 0.1
-    whole = text.encode_texts(texts, named_encoder(request.getfixturevalue(kind)), CPU, pooled=True)
-    np.testing.assert_allclose(whole.values, untuned, atol=1e-5)
+def test_the_saved_updates_and_head_compute_what_was_trained(kind, pools, request):
+    settings, name = tuning.TuningSettings(layers=1, bits=32), request.getfixturevalue(kind)
+    untuned, texts = tuning.encoder_to_tune(name, settings, pools), ["good a", "bad " * 70]
+    encoder = text.text_encoder(untuned, CPU)
+    windows = [encoder.windows(tokens) for tokens in encoder.tokenize(texts)]
+    tuner = tuning._Tuner(encoder, settings, windows, pools).eval().requires_grad_(False)
+    before = tuner.features([0, 1])
+    whole = text.encode_texts(texts, named_encoder(name), CPU, pooled=True)
+    np.testing.assert_allclose(whole.values, before, atol=1e-5)
+    for changed in (*tuner.ups, tuner.pooling, tuner.centre):
+        changed.normal_(std=0.3)
+    tuned = tuner.result()
+    saved = text.encode_texts(texts, text.tuned(untuned, tuned.updates), CPU, True, updates=tuned.updates).values
+    np.testing.assert_allclose(saved, tuner.features([0, 1]), atol=5e-3)
+    np.testing.assert_allclose(saved @ tuned.head[:, :-1].T + tuned.head[:, -1], tuner([0, 1]), atol=1e-2)
+    assert (tuner.features([0, 1]) - before).abs().max() > 0.1
 
 
-@pytest.mark.parametrize("method", ["experts", "late-fusion", "pamd"])
+def test_pooling_can_favour_the_end_of_a_text():
+    states, pooling = torch.tensor([[0.0], [4.0]]), torch.tensor([0.0, np.log(3)], dtype=torch.float32)
+    assert text.attention_pool(states, pooling).item() == pytest.approx(3)
+
+
+def test_a_tuned_model_fits_its_fusion_and_calibrates_on_different_samples(tiny_encoder, monkeypatch):
+    used, fit, calibrate = {}, Experts.fit, fit_scorer.calibrate
+    monkeypatch.setattr(Experts, "fit", lambda self, t: used.update(fusion=t.valid.feed.store.ids) or fit(self, t))
+    monkeypatch.setattr(
+        fit_scorer, "calibrate", lambda s, rows: used.update(calibration=rows.ids) or calibrate(s, rows)
+    )
+    train(tiny_encoder, reviews(200))
+    assert len(used["fusion"]) == len(used["calibration"]) == 15
+    assert not set(used["fusion"]) & set(used["calibration"])
+
+
+@pytest.mark.parametrize("method", ["experts", "hurdle", "late-fusion", "pamd"])
 def test_a_tuned_model_saves_predicts_without_text_adapts_and_gives_intervals(method, tiny_encoder, tmp_path):
     rows = reviews()
     voices = {"audio": np.array(rows["label"])[:, None] + np.random.default_rng(0).normal(size=(120, 3))}
@@ -90,18 +111,20 @@ def test_a_tuned_model_saves_predicts_without_text_adapts_and_gives_intervals(me
 
 
 def test_the_file_holds_only_the_top_layers_updates(tiny_encoder):
-    updates = train(tiny_encoder).scorer.text_updates
+    updates = dict(train(tiny_encoder).scorer.text_updates)
+    assert updates.pop(text.POOLING).shape == (17,)
     assert {name[0] for name in updates} == {"1"} and sum(a.size for a in updates.values()) == 4 * (64 + 32 + 48 + 48)
     assert all(array.any() for array in updates.values())
 
 
-def test_frozen_layers_run_once_for_any_number_of_epochs_and_seeds(tiny_encoder, fresh_cache, monkeypatch):
+def test_frozen_layers_run_once_for_any_number_of_epochs(tiny_encoder, monkeypatch):
     seen, lower = [], PackedBert.lower
     monkeypatch.setattr(PackedBert, "lower", lambda self, w, depth: seen.extend(w) or lower(self, w, depth))
-    rows = reviews()
-    for seed in (0, 1):
-        train(tiny_encoder, rows, {"tune.bits": 32}, seed=seed)
-    assert len(seen) == len({t for t, split in zip(rows["text"], rows["split"], strict=True) if split != "test"})
+    counts = []
+    for epochs in (1, 3):
+        train(tiny_encoder, reviews(), {"tune.bits": 32, "tune.epochs": epochs})
+        counts.append(len(seen))
+    assert counts[1] == 2 * counts[0] > 0
 
 
 def test_only_the_seed_and_the_visible_training_data_decide_the_tuning(tiny_encoder):

@@ -30,6 +30,7 @@ from tenor.data.missing import Missing
 from tenor.data.store import Store
 from tenor.extractors.pipeline import Extraction
 from tenor.extractors.text.erasure import lose
+from tenor.methods import find_method
 from tenor.nn.optimisation import Run
 from tenor.scoring import model_file
 from tenor.scoring.scorer import Scorer
@@ -40,7 +41,7 @@ from tenor.system.files import PathLike, atomic_write, write_text
 from tenor.system.processes import leave_with_parent
 from tenor.system.progress import progress
 from tenor.training.fit_scorer import fit_scorer
-from tenor.training.tune_encoder import frozen_part
+from tenor.training.tune_encoder import encoder_to_tune
 
 _TIMED_SAMPLES = 256
 _EXTRACTION_FIELDS = {"input", "feature", "features", "text_encoder", "label_range", "without"}
@@ -109,7 +110,8 @@ class Workspace:
             started, (settings, tuning) = time.perf_counter(), entry.parsed_settings()
             store = Input(self.store(source), True, {}).for_training().store
             if entry.tune_text and tuning:
-                store = encoded_anew(store, frozen_part(entry.tune_text, tuning), Extraction(self.device))
+                pooled = find_method(entry.method).pooled
+                store = encoded_anew(store, encoder_to_tune(entry.tune_text, tuning, pooled), Extraction(self.device))
             store, run = lose(store, Missing.parse(entry.missing), seed, self.device), self._run(seed)
             scorer = fit_scorer(store, entry.method, self.plan.task, settings.model_dump(), run, self.device, tuning)
             write_text(path.with_suffix(".json"), json.dumps({"training_seconds": time.perf_counter() - started}))

@@ -15,7 +15,7 @@ from tenor.system.progress import log
 def train(
     source: o.Input,
     out: Annotated[Path, Option(help="The model file to write.")],
-    method: Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")] = "experts",
+    method: Annotated[str | None, Option(help=f"One of {', '.join(METHODS)}. The first by default.")] = None,
     task: Annotated[
         str | None, Option(metavar="regression|classification", help="By default, classification if labels are words.")
     ] = None,
@@ -24,6 +24,7 @@ def train(
     tune_text: Annotated[
         str | None, Option(metavar="NAME", help="Fine-tune this text encoder. Its settings are --set tune.KEY=VALUE.")
     ] = None,
+    data: Annotated[Path | None, Option(help="If INPUT is a recipe (.toml), the folder of its corpora.")] = None,
     seed: o.Seed = 0,
     settings: o.Set = None,
     features: o.Features = "default",
@@ -48,9 +49,10 @@ def train(
         features=features,
         text_encoder=text_encoder,
         tune_text=tune_text,
+        data=data,
         device=device,
         **reading,
     )
     model.save(out)
-    log.info("Wrote %s: %s on %s.", out, method, ", ".join(model.modalities))
+    log.info("Wrote %s: %s on %s.", out, model.scorer.method_name, ", ".join(model.modalities))
     exit_if_unreadable(model.describe()["history"][0]["unreadable"])

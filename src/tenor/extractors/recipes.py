@@ -29,14 +29,14 @@ _SIGLIP = (
 )
 
 
-def _pinned(extractor: str, weights: tuple[str, str, str], **options: int) -> Fingerprint:
+def _pinned(extractor: str, weights: tuple[str, str, str], **options: object) -> Fingerprint:
     name, revision, commit = weights
     return Fingerprint(extractor, name, revision, options, commit)
 
 
 TRANSCRIBER = _pinned("transcript", _WHISPER)
 DEFAULT: Recipe = {
-    "text": _pinned("text", _MPNET),
+    "text": _pinned("text", _MPNET, prose=True),
     "audio": _pinned("voice", _WHISPER, layers=4, seconds=3),
     "vision": _pinned("face", _DINO, side=112, layers=10, per_second=2),
     "image": _pinned("picture", _SIGLIP, side=224),
@@ -77,4 +77,4 @@ def named_recipe(name: str, text_encoder: str | Fingerprint | None, texts: Itera
 
 
 def named_encoder(name: str | None) -> Fingerprint:
-    return pretrained.pin("text", name) if name and name != _MPNET[0] else DEFAULT["text"]
+    return pretrained.pin("text", name, prose=True) if name and name != _MPNET[0] else DEFAULT["text"]

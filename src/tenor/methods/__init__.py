@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 # Named and not imported, so that `tenor --help` can list them without PyTorch.
 METHODS = {
     "experts": "experts.method:Experts",
+    "hurdle": "experts.hurdle:Hurdle",
     "late-fusion": "late_fusion:LateFusion",
     "early-fusion": "early_fusion:EarlyFusion",
     "mult": "mult:Mult",

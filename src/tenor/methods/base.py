@@ -44,6 +44,8 @@ class Method(Network, Generic[S]):
     pooled: ClassVar[bool] = False
     # True if `torch.export` can trace it with the numbers of samples and steps left open.
     exportable: ClassVar[bool] = False
+    # True if it reads a tuned encoder through the head that was tuned with it, and so needs few of those texts again.
+    keeps_tuned_head: ClassVar[bool] = False
 
     def __init__(self, shape: Shape, settings: S) -> None:
         super().__init__(shape)

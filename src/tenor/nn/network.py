@@ -30,6 +30,7 @@ class Output:
     modality_embeddings: dict[str, Tensor] = field(default_factory=dict)
     modality_scores: dict[str, Tensor] = field(default_factory=dict)  # (samples,) each modality's own opinion
     expected_error: Tensor | None = None  # (samples,) by the network's own estimate
+    chances: Tensor | None = None  # (samples, 3) of the classes, from a network that has them beside a score
     traces: dict[tuple[str, str], Trace] = field(default_factory=dict)  # by (query, source), on request
 
     @property

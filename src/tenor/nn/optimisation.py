@@ -13,7 +13,7 @@ from torch.optim.adamw import adamw
 
 from tenor.data import container
 from tenor.data.fingerprint import digest
-from tenor.settings import Schedule
+from tenor.settings import Optimisation
 from tenor.system.errors import TenorError
 from tenor.system.files import cache_folder
 from tenor.system.progress import log, progress
@@ -26,7 +26,7 @@ class Optimiser:
     """Clipped AdamW on one flat vector. These networks have hundreds of tiny tensors, whose updates
     one by one would cost a third of the step."""
 
-    def __init__(self, parameters: Sequence[nn.Parameter], schedule: Schedule) -> None:
+    def __init__(self, parameters: Sequence[nn.Parameter], schedule: Optimisation) -> None:
         self.parameters, self.schedule = list(parameters), schedule
         weights = nn.utils.parameters_to_vector(self.parameters).detach()
         nn.utils.vector_to_parameters(weights, self.parameters)
@@ -101,15 +101,17 @@ class Run:
         parameters: Sequence[nn.Parameter],
         loss_of: Callable[[np.ndarray], Tensor],
         samples: int,
-        schedule: Schedule,
+        schedule: Optimisation,
         selection: Selection | None = None,
         observe: Callable[[int], Record] | None = None,
         refresh: Callable[[], None] = lambda: None,
+        order: np.ndarray | None = None,
     ) -> Record:
         """Minimise `loss_of(rows)`, and leave the network in evaluation mode.
 
         Without a `selection`, the last epoch is kept. `observe(epoch)` runs after each epoch.
         What it returns is gathered in the result, beside `loss` and `validation`.
+        `order` is (epochs, samples): the rows of each epoch, where that isn't all of them at random.
         """
         optimiser = Optimiser(parameters, schedule)
         state = {**optimiser.state, "best": optimiser.state["weights"].clone()}
@@ -128,7 +130,8 @@ class Run:
                 total = torch.zeros(())
                 # Seeding each epoch makes a resumed run equal to an unbroken one.
                 with seeded(self.seed, stage, epoch):
-                    for step, rows in enumerate(np.array_split(torch.randperm(samples).numpy(), batches)):
+                    visits = torch.randperm(samples).numpy() if order is None else order[epoch]
+                    for step, rows in enumerate(np.array_split(visits, batches)):
                         loss = loss_of(rows)
                         optimiser.step(loss, epoch + step / batches)
                         total = total + loss.detach()
@@ -148,7 +151,7 @@ class Run:
         refresh()
         return record
 
-    def _checkpoint(self, stage: str, network: nn.Module, schedule: Schedule) -> Path | None:
+    def _checkpoint(self, stage: str, network: nn.Module, schedule: Optimisation) -> Path | None:
         if self.folder is None:
             return None
         start = [zlib.crc32(tensor.cpu().numpy().tobytes()) for tensor in network.state_dict().values()]

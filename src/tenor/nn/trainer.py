@@ -41,6 +41,7 @@ class Trainer:
     train: Labelled
     valid: Labelled
     run: Run
+    text_head: np.ndarray | None = None  # that a tuned encoder was tuned under
 
     @property
     def device(self) -> torch.device:

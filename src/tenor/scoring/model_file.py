@@ -56,8 +56,9 @@ def save(scorer: Scorer, path: PathLike) -> None:
 
 
 def _from_version_1(contents: container.Contents) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """There, no seen rows are kept, `experts` lists two settings that did nothing, and `transfer` is `trust`."""
+    """It has no seen rows or confidence. `experts` has two settings that did nothing, and `trust` for `transfer`."""
     header = contents.header
+    header["calibration"]["confidence"] = []
     if header["method"] == "experts":
         header["settings"] = {k: value for k, value in header["settings"].items() if k not in ("dropout", "patience")}
     arrays = {name.replace("fusion.trust", "fusion.transfer"): array for name, array in contents.arrays.items()}

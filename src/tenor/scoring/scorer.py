@@ -35,6 +35,7 @@ class Scores:
     classes: np.ndarray  # indices into CLASSES
     bounds: np.ndarray  # (2, samples): a 90% interval
     expected_error: np.ndarray
+    cues: np.ndarray  # (samples, cues) from which `confidence` is calibrated
     confidence: np.ndarray  # the chance that the class is right; NaN for a model that was not calibrated for it
     by_modality: dict[str, np.ndarray]  # the network's own, before any correction
 
@@ -86,7 +87,7 @@ class Scorer:
         return Feed(store.pooled() if self.network.pooled else store, self.scalings | correction.repairs, self.device)
 
     def outputs(self, store: Store) -> dict[str, np.ndarray]:
-        """Per sample: `prediction`, `score`, `expected_error` and, where the network has them, `score.<modality>`."""
+        """Per sample: `prediction`, `score`, `expected_error`, and any `chances` and `score.<modality>`."""
         outputs = self._network_outputs(store)
         if self.correction is None:
             return outputs
@@ -102,6 +103,8 @@ class Scorer:
             output = self.network(batch)
             error = torch.ones_like(output.score) if output.expected_error is None else output.expected_error
             own = {f"score.{name}": score for name, score in output.modality_scores.items()}
+            chances = output.prediction.softmax(1) if self.network.shape.outputs == 3 else output.chances
+            own |= {} if chances is None else {"chances": chances}
             return {"prediction": output.prediction, "score": output.score, "expected_error": error, **own}
 
         self.network.eval()
@@ -119,7 +122,8 @@ class Scorer:
         reach = self.calibration.half_widths(names, presence, outputs["expected_error"])
         own = {name: outputs[f"score.{name}"] for name in names if f"score.{name}" in outputs}
         bounds = np.stack([score - reach, score + reach]).clip(-LIMIT, LIMIT)
-        return Scores(score, classes, bounds, outputs["expected_error"], np.full(len(score), np.nan), own)
+        cues = self.calibration.cues(score, classes, outputs["expected_error"], outputs.get("chances"))
+        return Scores(score, classes, bounds, outputs["expected_error"], cues, self.calibration.chance_right(cues), own)
 
     def scores_by_modality(self, store: Store, scores: Scores) -> dict[str, np.ndarray]:
         """What each modality says alone, for networks that have such a thing; NaN where it is missing."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,26 +11,24 @@ from tenor.data.fingerprint import digest
 from tenor.data.scaling import Scaling
 from tenor.data.splits import shuffled_positions
 from tenor.data.store import Store
+from tenor.extractors.text.backbone import Updates
 from tenor.methods import find_method
 from tenor.nn.network import Shape, Task
 from tenor.nn.optimisation import Run, seeded
+from tenor.nn.supervision import corpora_of, visits_of
 from tenor.nn.trainer import Labelled, Trainer
 from tenor.scoring.calibration import (
     LEAST_SAMPLES,
-    Calibration,
-    class_thresholds,
-    conformal_reach,
-    neutral_band,
-    pattern_name,
 )
 from tenor.scoring.scorer import Scorer
-from tenor.scoring.source_profile import Profile, coherence, correlation, pooled_matrix, some_present
+from tenor.scoring.source_profile import Profile, coherence, correlation, evenly_spaced, pooled_matrix, some_present
 from tenor.system.errors import TenorError
 from tenor.system.wording import option
+from tenor.training.calibrate import calibrate
 from tenor.training.tune_encoder import TuningSettings, tune, with_tuned_text
 
 _LEAST_TRAINING_SAMPLES = 4
-_MOST_MODALITIES_IN_PATTERNS = 5
+_TUNED_TEXTS_FOR_STATISTICS = 2048
 
 
 def training_splits(store: Store) -> tuple[Store, Store]:
@@ -59,16 +56,21 @@ def fit_scorer(
     run: Run,
     device: torch.device,
     tuning: TuningSettings | None = None,
+    teacher: Scorer | None = None,
 ) -> Scorer:
-    """With `tuning`, the store's text features are those of the encoder's frozen part."""
+    """With `tuning`, the store's text features are those of `encoder_to_tune`."""
     network_type = find_method(method)
     parsed = network_type.settings_type.parse(settings, method)
     task = task or ("classification" if store.labels_are_classes else "regression")
     if task not in ("regression", "classification"):
         raise TenorError(f"{option('task')} is regression or classification, not '{task}'.")
     train, valid = training_splits(store)
-    updates = tune(train, valid, task, tuning, run, device) if tuning else {}
-    if updates:
+    counts, head = {"train": len(train), "valid": len(valid)}, None
+    updates: Updates = {}
+    if tuning:
+        tuned = tune(train, tuning, network_type.pooled, run, device, teacher)
+        updates, head = tuned.updates, tuned.head
+        train = _without_most_tuned_texts(train) if network_type.keeps_tuned_head else train
         train, valid = (with_tuned_text(part, updates, device, network_type.pooled) for part in (train, valid))
     train = train.only(name for name, sequences in train.features.items() if sequences.present.any())
     valid = valid.only(train.features)
@@ -76,17 +78,34 @@ def fit_scorer(
         train, valid = train.pooled(), valid.pooled()
     with seeded(run.seed, "initialisation"):
         network = network_type(Shape(train.widths, task), parsed).to(device)
-    record = {"step": "train", "method": method, "seed": run.seed, "train": len(train), "valid": len(valid)}
+    record = {"step": "train", "method": method, "seed": run.seed, **counts}
     record |= {"tuning": tuning.model_dump()} if tuning else {}
     scalings = {name: Scaling.fit(sequences) for name, sequences in train.features.items()}
     scorer = Scorer(
         method, network, scalings, train.fingerprints, store.known_range(), history=(record,), text_updates=updates
     )
     run.identity = digest(train.checksum(), valid.checksum(), task)
-    fitted, held_out = (Labelled(scorer.feed(part), part.common_labels()) for part in (train, valid))
+    # A tuned model's fusion is fitted to validation samples, and those can't also say how far off it is.
+    choosing, calibrating = _halves(valid) if tuning else (valid, valid)
+    fitted, held_out = (Labelled(scorer.feed(part), part.common_labels()) for part in (train, choosing))
     with seeded(run.seed, "fit"):
-        network.fit(Trainer(fitted, held_out, run))
-    return replace(calibrate(scorer, valid), profiles={name: _profile(scorer, name, train, valid) for name in scalings})
+        network.fit(Trainer(fitted, held_out, run, head))
+    profiles = {name: _profile(scorer, name, train, valid) for name in scalings}
+    return replace(calibrate(scorer, calibrating), profiles=profiles)
+
+
+def _halves(valid: Store) -> tuple[Store, Store]:
+    """By group, unless there are too few samples to calibrate on half of them."""
+    first = shuffled_positions(valid.groups) < 0.5
+    return (valid.select(first), valid.select(~first)) if len(valid) >= 2 * LEAST_SAMPLES else (valid, valid)
+
+
+def _without_most_tuned_texts(train: Store) -> Store:
+    """Encoding them again would take a third as long as tuning did, and only their statistics are needed."""
+    kept = visits_of(train) == 0
+    kept[evenly_spaced(np.flatnonzero(~kept), _TUNED_TEXTS_FOR_STATISTICS)] = True
+    train = train.with_modality("text", train.features["text"].only(kept), train.fingerprints["text"])
+    return train.select(train.has_any())
 
 
 def _profile(scorer: Scorer, name: str, train: Store, valid: Store) -> Profile:
@@ -103,23 +122,8 @@ def _profile(scorer: Scorer, name: str, train: Store, valid: Store) -> Profile:
         reliability = min(correlation(alone, valid.common_labels()), fitted)
         if paired.sum() >= LEAST_SAMPLES:
             agreement = correlation(alone[paired], scorer.score(valid.select(paired).without(name)).score)
-    return Profile(scaling, slope, np.zeros_like(slope)[None], coherence(features, slope), reliability, agreement)
-
-
-def calibrate(scorer: Scorer, valid: Store) -> Scorer:
-    """Interval widths for every pattern of modalities that the validation samples can be cut down to."""
-    names, labels = list(scorer.scalings), valid.common_labels()
-    patterns = {tuple(np.compress(row, names).tolist()) for row in np.unique(valid.presence(names), axis=0)}
-    sizes = range(len(names) + 1 if len(names) <= _MOST_MODALITIES_IN_PATTERNS else 2)
-    patterns |= {pattern for size in sizes for pattern in combinations(names, size)}
-    reach = {}
-    for pattern in sorted(patterns):
-        has = valid.has_all(pattern)
-        if has.sum() >= LEAST_SAMPLES:
-            scores = scorer.score(valid.select(has).only(pattern))
-            reach[pattern_name(pattern)] = conformal_reach(np.abs(scores.score - labels[has]) / scores.expected_error)
-    calibration = Calibration(reach, neutral_band(scorer.score(valid).score, labels))
-    # On frozen features, the papers' methods take the likeliest class, as published.
-    if scorer.network.shape.task == "classification" and scorer.text_updates:
-        calibration = replace(calibration, thresholds=class_thresholds(scorer.outputs(valid)["prediction"], labels))
-    return replace(scorer, calibration=calibration)
+    corpora = corpora_of(train)[rows]
+    means = [features[corpora == corpus].mean(0) for corpus in np.unique(corpora)] if np.ptp(corpora) else []
+    return Profile(
+        scaling, slope, np.vstack([np.zeros_like(slope), *means]), coherence(features, slope), reliability, agreement
+    )

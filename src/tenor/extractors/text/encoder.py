@@ -2,12 +2,10 @@
 
 import hashlib
 import json
-import re
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import cachetools
 import numpy as np
@@ -20,42 +18,42 @@ from tenor.data.sequences import Sequences, SequenceWriter, mean_step
 from tenor.extractors import pretrained
 from tenor.extractors.cache import open_cache
 from tenor.extractors.text import packed_bert
-from tenor.extractors.text.backbone import Backbone, Updates, Windows
+from tenor.extractors.text.backbone import Backbone, Updates
 from tenor.extractors.text.padded_encoder import PaddedEncoder
+from tenor.extractors.text.prose import own_prose
+from tenor.extractors.text.spelling import normalise, spell_emoji
 from tenor.extractors.text.tokenizer import load_tokenizer
 from tenor.system.errors import TenorError
 from tenor.system.progress import progress
 
 MAX_CHARACTERS = 100_000
+POOLING = "pooling"  # among the updates, if the encoder learned to pool its states
 _TOKENS_PER_PASS = 640
 _TEXTS_PER_SORT = 4096
 # Part of what 8-bit features are: a change needs a change of their fingerprints.
 _PROBE = "I liked it, but it was far too long. 还不错。"
 
-W = TypeVar("W", bound=Sized)
 
-
-def normalise(text: str) -> str:
-    """One spelling for texts that read the same. Cased encoders barely know words in capitals."""
-    text = " ".join(unicodedata.normalize("NFC", text).replace("’", "'").split())
-    letters = sum(map(str.isalpha, text))
-    if sum(map(str.isupper, text)) > 0.8 * letters:
-        text = re.sub(r"(^\W*|[.!?] )\w|\bi\b", lambda start: start[0].upper(), text.lower())
-    return text
+def as_read(text: str | None, fingerprint: Fingerprint) -> str:
+    """What the encoder is given. A fingerprint without the option `prose` reads the whole text, markup and all."""
+    return normalise(own_prose(text) if text and fingerprint.options.get("prose") else text or "")
 
 
 class TextEncoder:
     def __init__(self, fingerprint: Fingerprint, device: torch.device, updates: Updates | None = None) -> None:
         self._folder = pretrained.model_folder(fingerprint)
         self._device = device
+        self._options, self._updates = fingerprint.options, updates or {}
         self._config = self._json("config.json")
-        self._bits, self._updates = fingerprint.options.get("bits", 32), updates or {}
-        self._stops_early = _is_lower_part(fingerprint)
-        self.depth: int = fingerprint.options.get("depth", 0)  # how many layers are frozen under tuned ones
         self.is_packed = packed_bert.supports(self._folder, self._config)
-        positions = self._config.get("max_position_embeddings", 514)
-        # Sentence encoders were tuned on shorter windows than their positions allow.
-        self._window = self._json("sentence_bert_config.json").get("max_seq_length") or min(positions - 2, 512)
+        if self.is_packed and "layers" in self._options:
+            self._config["num_hidden_layers"] = self._options["layers"]
+        self._stops_at_tokens = _is_untuned(fingerprint)
+        self.depth: int = self._options.get("depth", 0)  # how many layers are frozen under tuned ones
+        self.longest_window = min(self._config.get("max_position_embeddings", 514) - 2, 512)
+        # Sentence encoders learned on shorter windows than their positions allow.
+        own_window = self._json("sentence_bert_config.json").get("max_seq_length")
+        self._window = self._options.get("window") or own_window or self.longest_window
 
     @property
     def layers(self) -> int:
@@ -83,12 +81,19 @@ class TextEncoder:
     @cached_property
     def backbone(self) -> Backbone:
         if self.is_packed:
-            probe = self._windows(self.tokenize([_PROBE])[0])
-            return packed_bert.PackedBert(self._folder, self._config, self._device, self._bits, self._updates, probe)
+            probe, bits = self.windows(self.tokenize([_PROBE])[0]), self._options.get("bits", 32)
+            return packed_bert.PackedBert(self._folder, self._config, self._device, bits, self._updates, probe)
         return PaddedEncoder(self._folder, self._device, self._updates)
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        if self._options.get("prose"):
+            texts = [spell_emoji(text, self._knows) for text in texts]
         return [encoded.ids for encoded in self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)]
+
+    def _knows(self, symbol: str) -> bool:
+        """Whether one token stands for it, and not the unknown token or its bytes."""
+        ids = self._tokenizer.encode(symbol, add_special_tokens=False).ids
+        return bool(ids) and self._tokenizer.decode(ids[-1:]).strip() == symbol
 
     def unknown_token(self) -> int:
         for spelling in ("[UNK]", "<unk>", "<|endoftext|>"):
@@ -96,7 +101,7 @@ class TextEncoder:
                 return int(token)
         raise TenorError("This text encoder has no unknown token, so its words can't be erased.")
 
-    def _windows(self, tokens: list[int]) -> list[list[int]]:
+    def windows(self, tokens: list[int]) -> list[list[int]]:
         """A long text in equal windows, so that none is a stub without context."""
         before, after = self._special_tokens
         count = -(-len(tokens) // (self._window - len(before) - len(after)))
@@ -104,44 +109,38 @@ class TextEncoder:
         return [[*before, *tokens[cuts[part] : cuts[part + 1]], *after] for part in range(count)]
 
     def encode(self, texts: list[list[int]]) -> Iterator[dict[int, np.ndarray]]:
-        """Yield, pass by pass, the states (tokens, width) of finished texts by their index."""
+        """Yield, a cache-sized pass at a time, the steps (steps, width) of finished texts by their index."""
+        if self._stops_at_tokens:
+            yield {index: np.array(tokens, np.float32)[:, None] for index, tokens in enumerate(texts)}
+            return
+        cut = [self.windows(tokens) for tokens in texts]
+        yield {index: np.zeros((0, 0), np.float32) for index, windows in enumerate(cut) if not windows}
+        order = sorted((index for index, windows in enumerate(cut) if windows), key=lambda index: len(cut[index][0]))
+        queue = [(index, window) for index in order for window in cut[index]]
+        passes = np.cumsum([len(window) for _, window in queue]) // _TOKENS_PER_PASS
+        parts: dict[int, list[Tensor]] = {index: [] for index in order}
+        for members in np.split(np.arange(len(queue)), np.flatnonzero(np.diff(passes)) + 1) if queue else []:
+            indices, windows = zip(*(queue[member] for member in members), strict=True)
+            lengths = [len(window) for window in windows]
+            with torch.no_grad():
+                states = self.backbone.upper(self.backbone.lower(list(windows), self.depth), lengths, self.depth)
+            for index, part in zip(indices, states.cpu().split(lengths), strict=True):
+                parts[index].append(part)
+            yield {i: self._steps(torch.cat(parts.pop(i))) for i in set(indices) if len(parts[i]) == len(cut[i])}
 
-        def run(windows: Windows) -> Tensor:
-            states = self.backbone.lower(windows, self.depth)
-            return states if self._stops_early else self.backbone.upper(states, list(map(len, windows)), self.depth)
-
-        return _in_passes([self._windows(tokens) for tokens in texts], run)
-
-    def split_windows(self, texts: Sequence[str | None], states: Sequences) -> list[list[np.ndarray]]:
-        """Each text's states, cut into the windows in which they were encoded."""
-        tokens = self.tokenize([normalise(text or "") for text in texts])
-        ends = (np.cumsum([len(window) for window in self._windows(ids)], dtype=np.int64) for ids in tokens)
-        return [np.split(steps, cuts[:-1]) if len(steps) else [] for steps, cuts in zip(states, ends, strict=True)]
-
-    def finish(self, texts: Sequence[str | None], frozen: Sequences, pooled: bool) -> Sequences:
-        """The final states, from those that the lower part gave for these texts."""
-
-        def run(windows: list[np.ndarray]) -> Tensor:
-            states = torch.from_numpy(np.concatenate(windows)).to(self._device)
-            return self.backbone.upper(states, list(map(len, windows)), self.depth)
-
-        return gathered(_in_passes(self.split_windows(texts, frozen), run), len(frozen), pooled)
+    def _steps(self, states: Tensor) -> np.ndarray:
+        if POOLING in self._updates:
+            states = attention_pool(states, torch.from_numpy(self._updates[POOLING]).float())[None]
+        return states.numpy()
 
 
-def _in_passes(texts: list[list[W]], run: Callable[[list[W]], Tensor]) -> Iterator[dict[int, np.ndarray]]:
-    """Run all texts' windows, sorted by length, a cache-sized pass at a time."""
-    yield {index: np.zeros((0, 0), np.float32) for index, windows in enumerate(texts) if not windows}
-    order = sorted((index for index, windows in enumerate(texts) if windows), key=lambda index: len(texts[index][0]))
-    queue = [(index, window) for index in order for window in texts[index]]
-    passes = np.cumsum([len(window) for _, window in queue]) // _TOKENS_PER_PASS
-    parts: dict[int, list[np.ndarray]] = {index: [] for index in order}
-    for members in np.split(np.arange(len(queue)), np.flatnonzero(np.diff(passes)) + 1) if queue else []:
-        indices, windows = zip(*(queue[member] for member in members), strict=True)
-        with torch.no_grad():
-            states = run(list(windows)).cpu().numpy()
-        for index, part in zip(indices, np.split(states, np.cumsum([len(w) for w in windows])[:-1]), strict=True):
-            parts[index].append(part)
-        yield {i: np.concatenate(parts.pop(i)) for i in set(indices) if len(parts[i]) == len(texts[i])}
+def attention_pool(states: Tensor, pooling: Tensor) -> Tensor:
+    """A text's states (tokens, width) to (width,), so that its verdict can outweigh the rest.
+
+    A token's weight is softmax(pooling · [state, place]), where its place runs from 0 to 1 through the text.
+    """
+    places = torch.linspace(0, 1, len(states), device=states.device)
+    return (states @ pooling[:-1] + places * pooling[-1]).softmax(0) @ states
 
 
 def gathered(passes: Iterator[dict[int, np.ndarray]], count: int, pooled: bool = False) -> Sequences:
@@ -156,21 +155,28 @@ def gathered(passes: Iterator[dict[int, np.ndarray]], count: int, pooled: bool =
     return writer.finish().select(np.argsort(order))
 
 
-def lower_part(whole: Fingerprint, tuned_layers: int, bits: int) -> Fingerprint:
-    """The encoder without its top layers."""
+def untuned(whole: Fingerprint, tuned_layers: int, kept_layers: int | None, bits: int, pools: bool) -> Fingerprint:
+    """The encoder as tuning will shape it. Until then, its features are just the tokens' ids."""
     encoder = TextEncoder(whole, torch.device("cpu"))
-    options = {"depth": max(encoder.layers - tuned_layers, 0), "bits": bits if encoder.is_packed else 32}
-    return replace(whole, options=options)
+    if kept_layers and not (encoder.is_packed and kept_layers <= encoder.layers):
+        raise TenorError(f"Only a BERT or RoBERTa can keep {kept_layers} of its layers, and only if it has as many.")
+    options = {
+        "depth": max((kept_layers or encoder.layers) - tuned_layers, 0),
+        "bits": bits if encoder.is_packed else 32,
+    }
+    options |= {"layers": kept_layers} if kept_layers else {}
+    options |= {"window": encoder.longest_window} if pools else {}
+    return replace(whole, options=whole.options | options)
 
 
-def _is_lower_part(fingerprint: Fingerprint) -> bool:
+def _is_untuned(fingerprint: Fingerprint) -> bool:
     return "depth" in fingerprint.options and not fingerprint.is_tuned
 
 
-def tuned(lower: Fingerprint, updates: Updates) -> Fingerprint:
-    """The whole encoder, with these updates to the layers above `lower`."""
+def tuned(untuned: Fingerprint, updates: Updates) -> Fingerprint:
+    """The encoder with these updates."""
     content = hashlib.sha256(b"".join(updates[name].tobytes() for name in sorted(updates))).hexdigest()[:32]
-    return replace(lower, options=lower.options | {"tuning": content})
+    return replace(untuned, options=untuned.options | {"tuning": content})
 
 
 @cachetools.cached(cachetools.LRUCache(3), key=lambda fingerprint, device, updates=None: (fingerprint, device))
@@ -190,8 +196,8 @@ def encode_texts(
     updates: Updates | None = None,
 ) -> Sequences:
     """Token states per text, or their mean if `pooled`. Each pass is cached as it ends, so a rerun resumes."""
-    spelled = [normalise(text or "") for text in texts]
-    pooled = pooled and not _is_lower_part(fingerprint)  # the layers above will need every token
+    spelled = [as_read(text, fingerprint) for text in texts]
+    pooled = pooled and not _is_untuned(fingerprint)  # tuning will need every token
     encoder_key, suffix = fingerprint.key, "/mean" if pooled else ""
     keys = {text: digest(encoder_key, text) for text in spelled if text}
     with open_cache(cached) as cache:

@@ -6,7 +6,7 @@ import torch
 from tenor.data.missing import Missing, sample_random
 from tenor.data.store import Store
 from tenor.extractors.text.backbone import Updates
-from tenor.extractors.text.encoder import gathered, normalise, text_encoder
+from tenor.extractors.text.encoder import as_read, gathered, text_encoder
 
 
 def lose(store: Store, missing: Missing, seed: int, device: torch.device, updates: Updates | None = None) -> Store:
@@ -15,7 +15,7 @@ def lose(store: Store, missing: Missing, seed: int, device: torch.device, update
     if not missing.step_rate or fingerprint is None or fingerprint.extractor != "text" or not any(store.texts):
         return missing.apply(store, seed)
     encoder = text_encoder(fingerprint, device, updates)
-    tokens = encoder.tokenize([normalise(text or "") for text in store.texts])
+    tokens = encoder.tokenize([as_read(text, fingerprint) for text in store.texts])
     for row, (id_, kept) in enumerate(zip(store.ids, store.features["text"].present, strict=True)):
         erased = sample_random(seed, "text", id_).random(len(tokens[row])) < missing.step_rate
         tokens[row] = np.where(erased, encoder.unknown_token(), tokens[row]).tolist() if kept else []
