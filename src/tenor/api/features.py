@@ -7,6 +7,7 @@ import polars as pl
 
 from tenor.api.inputs import Input
 from tenor.data.fingerprint import Fingerprint
+from tenor.data.readers.media_paths import without_scratch_folder
 from tenor.data.sequences import Sequences
 from tenor.data.store import ERROR_COLUMN, Store
 from tenor.extractors.pipeline import Extraction
@@ -73,7 +74,7 @@ def extraction_for(scorer: Scorer, steps: bool = False) -> Extraction:
 
 def features_for(scorer: Scorer, read: Input, extraction: Extraction | None = None, also_new: bool = False) -> Store:
     """The model's modalities, and with `also_new` any others that the input has."""
-    extraction = extraction or extraction_for(scorer)
+    extraction = read.heard_by(extraction or extraction_for(scorer))
     recipe = DEFAULT | read.store.fingerprints | scorer.fingerprints if also_new else scorer.fingerprints
     origins, store = plan(read, scorer, recipe), read.store
     for modality, origin in origins.items():
@@ -90,14 +91,17 @@ def features_for(scorer: Scorer, read: Input, extraction: Extraction | None = No
     return extraction.run(store, {m: recipe[m] for m, origin in origins.items() if origin is Origin.RAW}).only(recipe)
 
 
+def extraction_to_score(scorer: Scorer, cache: bool, ray: str | bool | None = None) -> Extraction:
+    return replace(extraction_for(scorer), carry_on=True, cached=cache, cluster=Cluster.connect(ray, scorer.device))
+
+
 def features_to_score(scorer: Scorer, read: Input, cache: bool, ray: str | bool | None = None) -> Store:
-    cluster = Cluster.connect(ray, scorer.device)
-    return features_for(scorer, read, replace(extraction_for(scorer), carry_on=True, cached=cache, cluster=cluster))
+    return features_for(scorer, read, extraction_to_score(scorer, cache, ray))
 
 
 def features_by_recipe(read: Input, name: str, encoder: str | Fingerprint | None, extraction: Extraction) -> Store:
     """Features for a new store or model. Ready-made features take the place of extracted ones."""
-    recipe = named_recipe(name, encoder, read.store.texts)
+    recipe, extraction = named_recipe(name, encoder, read.store.texts), read.heard_by(extraction)
     ignored = read.ignored(recipe)
     store = read.store.without(*ignored)
     if encoder and any(store.texts) and store.fingerprints.get("text") != recipe["text"]:
@@ -120,7 +124,7 @@ def encoded_anew(store: Store, encoder: Fingerprint, extraction: Extraction) -> 
 def report_unreadable(store: Store) -> Store:
     errors = store.samples.select("id", store.column(ERROR_COLUMN)).drop_nulls()
     for id_, error in errors.head(10).iter_rows():
-        log.warning("%s: %s", id_, error)
+        log.warning("%s: %s", id_, without_scratch_folder(error))
     if len(errors):
         log.warning("%d of %d rows could not be read.", len(errors), len(store))
     return store

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
+import numpy as np
 import polars as pl
 
 from tenor.adapters import find_adapter, run_adapter
@@ -20,6 +21,7 @@ from tenor.api.model import Model
 from tenor.data.missing import Missing
 from tenor.data.readers.label_tables import attach_labels
 from tenor.data.readers.manifest import CONTENT
+from tenor.data.row_digests import row_digests
 from tenor.data.store import Store
 from tenor.evaluation.result import Evaluation
 from tenor.extractors.pipeline import Extraction
@@ -52,17 +54,18 @@ def extract(
     text_encoder: str | None = None,
     model: Model | PathLike | None = None,
     device: str | None = None,
+    cache: bool = True,
     ray: str | bool | None = None,
     **reading: Unpack[Reading],
 ) -> Store:
     """Turn an input into a store of features, by a named recipe or by a `model`'s own. Keep it with `Store.save`."""
     if model is not None and (features != "default" or text_encoder):
         raise TenorError(f"A model has its own recipe. Leave out {option('features')} and {option('text_encoder')}.")
-    read = Input.read(source, reading)
+    read = Input.read(source, reading).recognisable()
     if len(read.store.labelled()):
         read.store.known_range()
     chosen = choose_device(device)
-    how = Extraction(chosen, cluster=Cluster.connect(ray, chosen))
+    how = Extraction(chosen, cached=cache, cluster=Cluster.connect(ray, chosen))
     if model:
         scorer = _as_model(model).scorer
         store = features_for(scorer, read, replace(how, text_updates=scorer.text_updates))
@@ -74,9 +77,9 @@ def extract(
     return store
 
 
-def _target(model: Model, source: Any, split: str | None, reading: Reading, also_new: bool) -> Store:
-    read = Input.read(source, reading, split).without_labels()
-    return report_unreadable(features_for(model.scorer, read, also_new=also_new))
+def _target(model: Model, read: Input, cache: bool, also_new: bool) -> Store:
+    extraction = replace(extraction_for(model.scorer), cached=cache)
+    return report_unreadable(features_for(model.scorer, read, extraction, also_new))
 
 
 def adapt(
@@ -88,6 +91,7 @@ def adapt(
     labels: Any = None,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
+    cache: bool = True,
     **reading: Unpack[Reading],
 ) -> tuple[Model, AdaptationReport]:
     """A new model for the domain of `source`, and a report. `model` stays as it is.
@@ -97,21 +101,30 @@ def adapt(
     adapter = find_adapter(method)
     adapter.settings_type.parse(settings, method)
     model = _as_model(model)
-    store = _target(model, source, split, reading, also_new=adapter.learns_modalities)
+    read = Input.unlabelled(source, reading, split)
+    store = _target(model, read if labels is None else read.recognisable(), cache, also_new=adapter.learns_modalities)
     known = None if labels is None else attach_labels(store, labels, reading.get("label_range"), model.label_range)
     with resumable_run(seed) as run:
         scorer, report = run_adapter(model.scorer, store, method, settings, run, known)
+    if known is not None:
+        scorer = replace(scorer, seen_rows=np.concatenate([model.scorer.seen_rows, row_digests(known)]))
     return Model(scorer), report
 
 
 def suggest(
-    model: Model | PathLike | None, source: Any, count: int, *, split: str | None = None, **reading: Unpack[Reading]
+    model: Model | PathLike | None,
+    source: Any,
+    count: int,
+    *,
+    split: str | None = None,
+    cache: bool = True,
+    **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """The samples most worth labelling, with an empty `label` column to fill in and pass to `adapt`."""
     model = _as_model(model)
-    store = _target(model, source, split, reading, also_new=False)
+    store = _target(model, Input.unlabelled(source, reading, split), cache, also_new=False)
     chosen = store.select(most_informative(model.scorer, store, count))
-    shown = [name for name in ("id", "start", "end", *CONTENT) if name in chosen.samples.columns]
+    shown = [name for name in ("id", "speaker", "start", "end", *CONTENT) if name in chosen.samples.columns]
     return chosen.samples.select(*shown, label=pl.lit(None, pl.String))
 
 
@@ -122,13 +135,16 @@ def evaluate(
     split: str | None = None,
     missing: str | None = None,
     seed: int = 0,
+    cache: bool = True,
     **reading: Unpack[Reading],
 ) -> Evaluation:
     """Metrics with 95% intervals, beside the best constant predictor's.
 
     Without `split`, that is the split `test` if the input has one, and otherwise every labelled sample.
+    Rows that the model learned from are left out, unless `split` is `train` or `valid`.
     """
     scorer, losses = _as_model(model).scorer, Missing.parse(missing)
     read = Input.read(source, reading).for_evaluation(scorer, split)
-    store = report_unreadable(features_for(scorer, read, extraction_for(scorer, steps=losses.step_rate > 0)))
+    extraction = replace(extraction_for(scorer, steps=losses.step_rate > 0), cached=cache)
+    store = report_unreadable(features_for(scorer, read, extraction))
     return scorer.evaluate(lose(store, losses, seed, scorer.device, scorer.text_updates))

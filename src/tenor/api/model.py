@@ -1,20 +1,21 @@
 """The object that users hold: extractors and a trained network, joined."""
 
+from collections.abc import Iterator
 from typing import Any, Unpack
 
-import numpy as np
 import polars as pl
 
-from tenor.api.features import features_to_score
-from tenor.api.inputs import Input, Reading, keyword_input
-from tenor.data.labels import CLASSES, COMMON_RANGE, LabelRange, convert
-from tenor.data.readers.manifest import MEDIA
-from tenor.data.store import ERROR_COLUMN, Store
+from tenor.api.features import extraction_to_score
+from tenor.api.inputs import Reading
+from tenor.api.predictions import prediction_table, scored_stores, sources_of
+from tenor.data.cells import stacked
+from tenor.data.labels import LabelRange
 from tenor.scoring import model_file
 from tenor.scoring.onnx_export import write_onnx
 from tenor.scoring.scorer import Scorer
-from tenor.system.errors import TenorError
 from tenor.system.files import PathLike
+
+__all__ = ["Model", "prediction_table"]
 
 
 class Model:
@@ -55,55 +56,52 @@ class Model:
         video: Any = None,
         image: Any = None,
         split: str | None = None,
+        sentences: bool = False,
         cache: bool = True,
         ray: str | bool | None = None,
         **reading: Unpack[Reading],
     ) -> pl.DataFrame:
-        """Score any input, or the samples that the keywords make: each is one value or a list.
+        """Score any input, a list of texts or of files, or what the keywords give: one value or a list each.
 
-        Returns a row per input row, in order, or a row per segment for a long recording: `id`, `score`,
-        `label`, `low`, `high`, `confidence`, `modalities`, each modality's score, `error`, and the input's columns.
+        `audio` takes paths, bytes or `(samples, rate)`, and `image` paths, bytes, PIL images or arrays.
+
+        Returns a row per input row, in order, or a row per turn for a long recording: `id`, `score`, `label`, `low`,
+        `high`, `confidence`, `modalities`, each modality's score, `error`, and the input's columns as they were given.
+        With `sentences`, there is a row per sentence.
 
         With `cache=False`, nothing of the input stays on disk. `ray` is a cluster's address, or True for a local one.
         """
-        given = {"text": text, "audio": audio, "video": video, "image": image}
-        fields = {name: value for name, value in given.items() if value is not None}
-        if (source is None) == (not fields):
-            raise TenorError("Pass either an input, or any of text=, audio=, video= and image=.")
-        read = Input.read(keyword_input(fields) if fields else source, reading, split)
-        return prediction_table(self.scorer, features_to_score(self.scorer, read, cache, ray))
+        return stacked(
+            self.predict_batches(
+                source,
+                text=text,
+                audio=audio,
+                video=video,
+                image=image,
+                split=split,
+                sentences=sentences,
+                cache=cache,
+                ray=ray,
+                **reading,
+            )
+        )
 
-
-def prediction_table(scorer: Scorer, store: Store) -> pl.DataFrame:
-    scores = scorer.score(store)
-    names = list(scorer.fingerprints)
-    presence = store.presence(names)
-    # With nothing to go on, no score is better than the training mean dressed up as one.
-    scored = presence.any(1)
-
-    def shown(values: np.ndarray) -> pl.Series:
-        on_range = convert(values.astype(np.float64), COMMON_RANGE, scorer.label_range).round(4) + 0.0
-        return pl.Series(np.where(scored, on_range, np.nan)).fill_nan(None)
-
-    samples = store.samples
-    ours = {
-        **{name: samples[name] for name in ("id", "start", "end") if name in samples.columns},
-        "score": shown(scores.score),
-        "label": pl.Series(np.where(scored, np.array(CLASSES)[scores.classes], "")).replace("", None),
-        "low": shown(scores.bounds[0]),
-        "high": shown(scores.bounds[1]),
-        "confidence": pl.Series(np.where(scored, scores.confidence.round(4), np.nan)).fill_nan(None),
-        "modalities": pl.Series(["+".join(n for n, has in zip(names, row, strict=True) if has) for row in presence]),
-        **{f"{name}_score": shown(values) for name, values in scorer.scores_by_modality(store, scores).items()},
-        "error": store.column(ERROR_COLUMN),
-    }
-    carried = samples.drop("id", "start", "end", ERROR_COLUMN, *MEDIA, strict=False)
-    if store.labels_are_classes and "label" in carried.columns:
-        words = pl.col("label").replace_strict([-1.0, 0.0, 1.0], CLASSES, default=None)
-        carried = carried.with_columns(words)
-    for column in carried:
-        name = column.name
-        while name in ours:
-            name = f"input_{name}"
-        ours[name] = column
-    return pl.DataFrame(ours)
+    def predict_batches(
+        self,
+        source: Any = None,
+        *,
+        text: Any = None,
+        audio: Any = None,
+        video: Any = None,
+        image: Any = None,
+        split: str | None = None,
+        sentences: bool = False,
+        cache: bool = True,
+        ray: str | bool | None = None,
+        **reading: Unpack[Reading],
+    ) -> Iterator[pl.DataFrame]:
+        """What `predict` returns, a batch at a time and in flat memory. A later batch may have more columns."""
+        sources = sources_of(source, {"text": text, "audio": audio, "video": video, "image": image})
+        extraction = extraction_to_score(self.scorer, cache, ray)
+        stores = scored_stores(self.scorer, sources, reading, extraction, split, sentences)
+        return (prediction_table(self.scorer, store) for store in stores)

@@ -8,12 +8,15 @@ import polars as pl
 from tenor.adapters import adapt_scorer
 from tenor.api.features import features_for
 from tenor.api.inputs import Input, Reading
-from tenor.api.model import Model, prediction_table
+from tenor.api.model import Model
+from tenor.api.predictions import prediction_table
+from tenor.data.readers.manifest import Needs
 from tenor.data.scaling import Scaling
 from tenor.data.store import Store, concatenate
 from tenor.nn.optimisation import Run
 from tenor.scoring.source_profile import pooled_matrix
 from tenor.system.errors import TenorError
+from tenor.system.files import Scratch
 
 # This many of the newest samples are compared with those before them, to notice a new domain.
 _RECENT = 48
@@ -54,7 +57,9 @@ class Stream:
         self._learn(self._features(batch, reading))
 
     def _features(self, batch: Any, reading: Reading) -> Store:
-        return features_for(self.model.scorer, Input.read(batch, reading), also_new=True)
+        with Scratch() as scratch:
+            read = Input.read(batch, reading, needs=Needs(("group",), typed=True, scratch=scratch))
+            return features_for(self.model.scorer, read, also_new=True)
 
     def _learn(self, store: Store) -> None:
         store = store.unlabelled().select(store.has_any(self.source.modalities))

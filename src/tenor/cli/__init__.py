@@ -4,7 +4,6 @@ import atexit
 import gc
 import io
 import logging
-import os
 import sys
 
 from tenor.reports.text import printable
@@ -32,9 +31,6 @@ def main() -> None:
     outside = interface.set("command")
     try:
         app(with_ray_address(sys.argv[1:]), prog_name="tenor")
-    except BrokenPipeError:
-        # The reader, such as `head`, has seen enough. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (TenorError, OSError) as error:
         log.error("Error: %s", error)
         sys.exit(2)

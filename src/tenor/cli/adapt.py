@@ -1,13 +1,13 @@
 """`tenor adapt`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 import tenor
 from tenor.cli import options as o
-from tenor.cli.outputs import check_outputs, exit_if_unreadable, show_table
+from tenor.cli.outputs import check_outputs, exit_if_unreadable, show, show_table
 from tenor.system.errors import TenorError
 from tenor.system.files import write_text
 
@@ -30,16 +30,19 @@ def adapt(
     settings: o.Set = None,
     feature: o.Feature = None,
     column: o.Column = None,
+    sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
     without: o.Without = None,
     label_range: o.LabelRange = None,
     assume_same_features: o.AssumeSame = False,
+    no_cache: o.NoCache = False,
     device: o.Device = None,
     force: o.Force = False,
 ) -> None:
     """Adapt a model to unlabelled samples from a new domain."""
     from tenor.reports.tables import SUFFIXES
 
-    reading = o.reading(feature, column, without, label_range, assume_same_features)
+    reading = o.reading(feature, column, without, label_range, assume_same_features, sheet, encoding)
     if out is None and not suggest:
         raise TenorError("Name the adapted model's file with --out.")
     check_outputs([out, report], force, reading, source, model, labels)
@@ -48,24 +51,29 @@ def adapt(
     if out and not is_table:
         changes = o.pairs(settings, "--set")
         loaded, result = tenor.adapt(
-            loaded, source, method=method, split=split, labels=labels, settings=changes, seed=seed, **reading
+            loaded,
+            source,
+            method=method,
+            split=split,
+            labels=labels,
+            settings=changes,
+            seed=seed,
+            cache=not no_cache,
+            **reading,
         )
         loaded.save(out)
         _show_report(result, report)
         unreadable = result.unreadable
     if suggest:
-        _suggest(loaded, source, suggest, split, reading, out if is_table else None)
+        chosen = tenor.suggest(loaded, source, suggest, split=split, cache=not no_cache, **reading)
+        show_table(chosen, out if is_table else None)
     exit_if_unreadable(unreadable)
-
-
-def _suggest(model: "tenor.Model", source: Path, count: int, split: str | None, reading: Any, out: Path | None) -> None:
-    show_table(tenor.suggest(model, source, count, split=split, **reading), out)
 
 
 def _show_report(result: "AdaptationReport", page: Path | None) -> None:
     from tenor.reports.adaptation import adaptation_text
     from tenor.reports.pages import adaptation_page
 
-    print(adaptation_text(result))
+    show(adaptation_text(result))
     if page:
         write_text(page, adaptation_page(result))

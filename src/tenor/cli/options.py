@@ -13,7 +13,7 @@ from tenor.system.errors import TenorError
 if TYPE_CHECKING:
     from tenor.api.inputs import Reading
 
-INPUT_HELP = "A store, a manifest, a media file, a folder, or another toolkit's feature file."
+INPUT_HELP = "A table, a media file, a conversation, a folder, a store, another toolkit's file, or - for a pipe."
 
 Input = Annotated[Path, Argument(metavar="INPUT", help=INPUT_HELP)]
 Model = Annotated[Path | None, Option("--model", help="general (the default), open, fast, or a model file.")]
@@ -27,7 +27,17 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Features = Annotated[str, Option(metavar="default|casp", help="The recipe for raw input.")]
 TextEncoder = Annotated[str | None, Option(metavar="NAME", help="A Hugging Face encoder, by name or folder.")]
 Feature = Annotated[list[str] | None, Option(metavar="MODALITY=PATH", help="Ready-made features, joined by id.")]
-Column = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="Your name for a column, as in text=Review.")]
+Column = Annotated[
+    list[str] | None, Option(metavar="FIELD=NAME", help="Your name for a column, as in text=Review or text=Title+Body.")
+]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet to read, by name or number.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="A text file's encoding, such as cp1251.")]
+NoCache = Annotated[bool, Option("--no-cache", help="Keep no features or transcripts on disk.")]
+Sentences = Annotated[bool, Option("--sentences", help="Give a row per sentence.")]
+Speakers = Annotated[int | None, Option(min=1, metavar="N", help="Tell this many voices apart in one channel.")]
+Subtitles = Annotated[Path | None, Option(metavar="FILE", help="WebVTT or SRT with the recording's turns and words.")]
+Language = Annotated[str | None, Option(metavar="CODE", help="The spoken language, such as de. Detected by default.")]
+Transcriber = Annotated[str | None, Option(metavar="NAME", help="Another Whisper, by name or folder.")]
 Without = Annotated[list[str] | None, Option(metavar="MODALITY", help="Ignore a modality.")]
 LabelRange = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="The ends of the labels' scale.")]
 Ray = Annotated[
@@ -66,6 +76,8 @@ def reading(
     without: list[str] | None,
     label_range: tuple[float, float] | None = None,
     assume_same: bool = False,
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> "Reading":
     return {
         "feature": {name: Path(path).expanduser() for name, path in pairs(feature, "--feature").items()},
@@ -73,4 +85,6 @@ def reading(
         "without": without,
         "label_range": label_range,
         "assume_same_features": assume_same,
+        "sheet": sheet,
+        "encoding": encoding,
     }

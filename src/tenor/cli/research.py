@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import tenor
 from tenor.cli import options as o
-from tenor.cli.outputs import check_outputs, exit_if_unreadable
+from tenor.cli.outputs import check_outputs, exit_if_unreadable, show
 from tenor.reports.text import description_lines, evaluation_text
 from tenor.system.files import BUNDLED_MODELS, check_output
 from tenor.system.progress import log
@@ -21,18 +21,33 @@ def extract(
     text_encoder: o.TextEncoder = None,
     feature: o.Feature = None,
     column: o.Column = None,
+    sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
     without: o.Without = None,
     label_range: o.LabelRange = None,
     model: Annotated[Path | None, Option(help="Make this model's own features: general, open, fast or a file.")] = None,
+    speakers: o.Speakers = None,
+    subtitles: o.Subtitles = None,
+    language: o.Language = None,
+    transcriber: o.Transcriber = None,
+    no_cache: o.NoCache = False,
     device: o.Device = None,
     ray: o.Ray = None,
     force: o.Force = False,
 ) -> None:
     """Turn an input into a store of features."""
-    reading = o.reading(feature, column, without, label_range)
+    reading = o.reading(feature, column, without, label_range, sheet=sheet, encoding=encoding)
+    reading |= {"speakers": speakers, "subtitles": subtitles, "language": language, "transcriber": transcriber}
     check_outputs([out], force, reading, source, model)
     store = tenor.extract(
-        source, features=features, text_encoder=text_encoder, model=model, device=device, ray=ray, **reading
+        source,
+        features=features,
+        text_encoder=text_encoder,
+        model=model,
+        device=device,
+        cache=not no_cache,
+        ray=ray,
+        **reading,
     )
     store.save(out)
     log.info("Wrote %s: %d samples with %s.", out, len(store), ", ".join(store.features))
@@ -48,15 +63,22 @@ def evaluate(
     as_json: o.Json = False,
     feature: o.Feature = None,
     column: o.Column = None,
+    sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
     without: o.Without = None,
     label_range: o.LabelRange = None,
     assume_same_features: o.AssumeSame = False,
+    language: o.Language = None,
+    transcriber: o.Transcriber = None,
+    no_cache: o.NoCache = False,
     device: o.Device = None,
 ) -> None:
     """Measure a model on labelled samples, beside a constant predictor."""
-    reading = o.reading(feature, column, without, label_range, assume_same_features)
-    result = tenor.evaluate(tenor.load(model, device), source, split=split, missing=missing, seed=seed, **reading)
-    print(json.dumps(result.to_json(), indent=2) if as_json else evaluation_text(result))
+    reading = o.reading(feature, column, without, label_range, assume_same_features, sheet, encoding)
+    reading |= {"language": language, "transcriber": transcriber}
+    loaded = tenor.load(model, device)
+    result = tenor.evaluate(loaded, source, split=split, missing=missing, seed=seed, cache=not no_cache, **reading)
+    show(json.dumps(result.to_json(), indent=2) if as_json else evaluation_text(result))
     exit_if_unreadable(result.unreadable)
 
 
@@ -71,7 +93,7 @@ def benchmark(
     ray: o.Ray = None,
 ) -> None:
     """Run a plan of experiments, and write tables and plots."""
-    print(tenor.benchmark(plan, out, data=data, jobs=jobs, device=device, ray=ray).read_text(encoding="utf-8"))
+    show(tenor.benchmark(plan, out, data=data, jobs=jobs, device=device, ray=ray).read_text(encoding="utf-8"))
 
 
 def export(
@@ -88,7 +110,10 @@ def export(
 def inspect(
     path: Annotated[Path | None, Argument(help="A store, a model or any input. The bundled model by default.")] = None,
     as_json: o.Json = False,
+    column: o.Column = None,
+    sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
 ) -> None:
     """Describe a store, a model or an input."""
-    description = tenor.inspect(path)
-    print(json.dumps(description, indent=2) if as_json else "\n".join(description_lines(description)))
+    description = tenor.inspect(path, columns=o.pairs(column, "--column"), sheet=sheet, encoding=encoding)
+    show(json.dumps(description, indent=2) if as_json else "\n".join(description_lines(description)))

@@ -22,6 +22,8 @@ from tenor.system.wording import option
 
 # The column that says why a row's raw input could not be read.
 ERROR_COLUMN = "tenor_error"
+# A struct of the input's own columns, as they were typed.
+TYPED_COLUMN = "tenor_typed"
 
 
 @dataclass(frozen=True)

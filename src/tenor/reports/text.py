@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -24,19 +24,38 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _cell(column: str, value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, float):
-        return f"{value:.1f}" if column in ("start", "end") else f"{value:+z.2f}"
-    text = printable(str(value))
+    from tenor.data.cells import text_of
+
+    if isinstance(value, float) and column in ("start", "end"):
+        return f"{value:.1f}"
+    if isinstance(value, float) and column == "confidence":
+        return f"{value:.2f}"
+    if isinstance(value, float) and (column in ("score", "low", "high") or column.endswith("_score")):
+        return f"{value:+z.2f}"
+    text = printable(text_of(value) or "")
     return text if column in ("id", "error") or len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
 
 
+def frames_text(frames: Iterable["pl.DataFrame"]) -> Iterator[str]:
+    """A piece of one table per frame. Empty columns are left out, and the header is repeated if one is added.
+
+    The text goes last, where its width disturbs nothing.
+    """
+    widths: dict[str, int] = {}
+    for frame in frames:
+        names = [n for n in frame.columns if n in ("id", "score", "label", *widths) or frame[n].count()]
+        names = [name for name in names if name != "input_text"]  # a sentence's whole text would fill the screen
+        names.sort(key=lambda name: name == "text")
+        rows = [list(map(_cell, names, row)) for row in frame[names].iter_rows()]
+        if names != list(widths):
+            rows, widths = [list(map(printable, names)), *rows], dict.fromkeys(names, 0)
+        for name, cells in zip(names, zip(*rows, strict=True), strict=False):
+            widths[name] = max(widths[name], *map(len, cells))
+        yield "\n".join("  ".join(map(str.ljust, row, widths.values())).rstrip() for row in rows)
+
+
 def frame_text(frame: "pl.DataFrame") -> str:
-    """Empty columns are left out, and the text goes last, where its width disturbs nothing."""
-    names = [name for name in frame.columns if name in ("id", "score", "label") or frame[name].count()]
-    names.sort(key=lambda name: name == "text")
-    return aligned([list(map(printable, names)), *(list(map(_cell, names, row)) for row in frame[names].iter_rows())])
+    return next(frames_text([frame]))
 
 
 def metric_text(metric: str, value: float) -> str:

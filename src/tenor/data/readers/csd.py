@@ -71,7 +71,7 @@ def _cut(path: Path, samples: pl.DataFrame) -> Iterator[np.ndarray | None]:
     """For each sample, the steps whose middles lie in its interval."""
     if not {"group", "start", "end"} <= set(samples.columns):
         raise TenorError(f"To cut {path} into samples, the input needs the columns group (the video), start and end.")
-    absent, loaded = [], None
+    absent, loaded, videos_by_width = [], None, dict[int, str]()
     with _videos(path) as videos:
         for id_, video, start, end in samples.select("id", "group", "start", "end").iter_rows():
             name = id_ if id_ in videos else video
@@ -81,6 +81,11 @@ def _cut(path: Path, samples: pl.DataFrame) -> Iterator[np.ndarray | None]:
                 continue
             if loaded != name:
                 (features, intervals), loaded = _entry(videos, name), name
+                if len(intervals):
+                    videos_by_width.setdefault(features.shape[1], name)
+                if len(videos_by_width) > 1:
+                    widths = " and ".join(f"{width} in {video}" for width, video in videos_by_width.items())
+                    raise TenorError(f"{path} has steps of two widths: {widths}.")
             middles = intervals.mean(1)
             yield features if name == id_ else features[(middles >= start) & (middles < end)]
     if absent:

@@ -14,9 +14,13 @@ import polars as pl
 
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.readers import csd, openface
+from tenor.data.readers.columns import Columns
+from tenor.data.readers.folders import visible_files
 from tenor.data.readers.manifest import FIELDS, MMSA_JOIN, ids_of
+from tenor.data.readers.media_paths import shown_name
 from tenor.data.readers.pickles import PICKLES, read_pickle
-from tenor.data.readers.tables import Columns, Table, read_table
+from tenor.data.readers.table import Table, first_true
+from tenor.data.readers.tables import read_table
 from tenor.data.sequences import Sequences
 from tenor.data.store import Store
 from tenor.system.errors import TenorError, some_of
@@ -118,12 +122,6 @@ def _from_arrays(ids: list[str], arrays: Any, origin: str) -> Keyed:
     return Keyed(ids, sequences, Fingerprint("arrays", options={"width": sequences.width}))
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """Every file below the folder, less hidden ones such as the ._ files that macOS adds."""
-    found = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
-
-
 def _from_folder(folder: Path) -> Keyed:
     """A file per sample: `<id>.npy`, or OpenFace's `<id>.csv`. `<video_id>/<clip_id>` stands for MMSA's id."""
     files = visible_files(folder)
@@ -131,7 +129,7 @@ def _from_folder(folder: Path) -> Keyed:
     chosen = arrays or [path for path in files if openface.is_openface(path)]
     if not chosen:
         raise TenorError(f"{folder} has no .npy files and no OpenFace CSV files.")
-    by_id = {MMSA_JOIN.join(path.relative_to(folder).with_suffix("").parts): path for path in chosen}
+    by_id = {shown_name(MMSA_JOIN.join(path.relative_to(folder).with_suffix("").parts)): path for path in chosen}
     return _from_arrays(list(by_id), map(_load, by_id.values()), str(folder)) if arrays else _from_openface(by_id)
 
 
@@ -157,9 +155,9 @@ def _from_table(table: Table) -> Keyed:
     ids = ids_of(table)
     if ids is None:
         raise TenorError(f"{table.origin} needs an `id` column; it has {some_of(table.frame.columns)}.")
-    for row in ids.is_null().arg_true()[:1]:
+    if (row := first_true(ids.is_null())) is not None:
         raise table.mistake(row, "the id is empty.")
-    columns = table.numeric_columns(besides=_COLUMNS.known)
+    columns = table.numeric_columns(besides=[*_COLUMNS.known, *(f"input_{name}" for name in _COLUMNS.known)])
     if not columns or not len(ids):
         raise TenorError(f"{table.origin} has no features: it needs rows, and columns of numbers beside the id.")
     values = pl.DataFrame([table.numbers(name) for name in columns]).to_numpy(writable=True)

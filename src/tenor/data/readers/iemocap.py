@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tenor.data.readers.tables import encoding_of
+from tenor.data.readers.text_files import read_text
 from tenor.data.store import Store
 from tenor.system.errors import TenorError
 
@@ -21,7 +21,7 @@ def is_iemocap(folder: Path) -> bool:
 
 
 def _text_of(path: Path) -> str:
-    return path.read_text(encoding_of(path)) if path.exists() else ""
+    return read_text(path) if path.exists() else ""
 
 
 def read_iemocap(folder: Path) -> Store:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from tenor.data.labels import LEAST_LABELS, LabelRange
-from tenor.data.readers.manifest import manifest_columns, read_manifest
+from tenor.data.readers.manifest import Needs, manifest_columns, read_manifest
 from tenor.data.readers.tables import from_frame, read_table
 from tenor.data.store import Store
 from tenor.system.errors import TenorError, some_of
@@ -31,16 +32,21 @@ def attach_labels(target: Store, table: Any, stated: LabelRange | None, model_ra
         )
         read = from_frame(rows, manifest_columns(), "the labels")
     if "label" not in read.frame.columns or not {"id", "clip_id"} & set(read.frame.columns):
-        raise TenorError(f"{read.origin} needs the columns id and label; it has {some_of(read.frame.columns)}.")
-    given = read_manifest(read, Path.cwd()).labelled()
+        raise TenorError(f"{read.origin} needs the columns id and label; it has {some_of(read.typed.columns)}.")
+    has_segments = "start" in target.samples.columns
+    given = read_manifest(read, None, Needs(("label", "start") if has_segments else ("label",))).labelled()
     # The segments of a recording share its id, and differ in their start.
-    keys = ["id", *(["start"] if "start" in given.samples.columns and "start" in target.samples.columns else [])]
-    labels = given.samples.select(*keys, "label").unique(maintain_order=True)
+    keys = ["id", "start"] if "start" in given.samples.columns else ["id"]
+    # In CSV, an id such as @alice was written with an apostrophe, which keeps it from running as a formula.
+    ids = pl.when(pl.col("id").is_in(target.ids)).then("id").otherwise(pl.col("id").str.strip_prefix("'"))
+    labels = given.samples.with_columns(ids).select(*keys, "label").unique(maintain_order=True)
     if len(repeated := labels.filter(labels.select(keys).is_duplicated())):
         raise TenorError(f"{read.origin} gives different labels for the id {repeated['id'][0]}.")
     if len(strays := labels.join(target.samples, keys, how="anti", nulls_equal=True)):
         log.warning("%d labelled ids are not among the samples: %s.", len(strays), some_of(strays["id"]))
-    samples = target.samples.join(labels, keys, how="left", nulls_equal=True, maintain_order="left")
+    samples = target.samples.drop("label", strict=False).join(
+        labels, keys, how="left", nulls_equal=True, maintain_order="left"
+    )
     known = Store(samples, target.features, target.fingerprints, given.label_range, given.labels_are_classes).labelled()
     if len(known) < LEAST_LABELS:
         raise TenorError(f"{read.origin} labels {len(known)} of the samples; it takes at least {LEAST_LABELS}.")

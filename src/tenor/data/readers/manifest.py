@@ -1,31 +1,51 @@
 """Manifests: a row per sample, with any of its text, media, times, label, split and group."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from tenor.data.labels import CLASSES
-from tenor.data.readers.tables import BLANKS, Columns, Table
+from tenor.data.cells import as_text
+from tenor.data.labels import CLASSES, infer_range
+from tenor.data.readers.columns import Columns
+from tenor.data.readers.media_paths import media_paths, text_path
+from tenor.data.readers.table import BLANKS, Table, first_true
 from tenor.data.splits import split_name
-from tenor.data.store import Store
+from tenor.data.store import TYPED_COLUMN, Store
 from tenor.system.errors import TenorError, some_of
+from tenor.system.files import PROCESS_SCRATCH, Scratch
 from tenor.system.wording import option
 
 MEDIA = ("audio", "video", "image")
 CONTENT = ("text", *MEDIA)
 FIELDS = ("id", *CONTENT, "start", "end", "label", "split", "group")
+TEXT_AS_READ = "tenor_text_as_read"  # tells the text from a transcript or a sentence that takes its place
 MMSA_JOIN = "$_$"
 _MMSA = ("video_id", "clip_id", "mode")
 _WORDS = {spelling: score for score, word in enumerate(CLASSES, -1) for spelling in (word, word[:3])}
+_MODALITY_OF = {"audio": "audio", "video": "vision", "image": "image"}
 
 
-def manifest_columns(renames: Mapping[str, str] | None = None) -> Columns:
-    for ours in renames or {}:
+@dataclass(frozen=True)
+class Needs:
+    """What a task needs of a manifest. A column that it doesn't use is never parsed, and so can't be refused."""
+
+    parsed: Collection[str] = ("label", "split", "group")  # beside the id, the content and the media's times
+    typed: bool = False  # the user's columns are to come back as they were typed
+    without: Collection[str] = ()  # the modalities that it ignores
+    scratch: Scratch = PROCESS_SCRATCH  # for media that are not files yet
+
+
+def manifest_columns(renames: Mapping[str, str | Sequence[str] | None] | None = None) -> Columns:
+    names = {}
+    for ours, theirs in (renames or {}).items():
         if ours not in FIELDS:
             raise TenorError(f"{option('columns')} names '{ours}', but the fields are {', '.join(FIELDS)}.")
-    return Columns((*FIELDS, *_MMSA), renames or {})
+        names[ours] = "+".join(theirs) if isinstance(theirs, list | tuple) else "" if theirs is None else str(theirs)
+    return Columns((*FIELDS, *_MMSA), names)
 
 
 def ids_of(table: Table) -> pl.Series | None:
@@ -44,10 +64,10 @@ def _labels(table: Table) -> tuple[pl.Series, bool]:
     as_classes = words.replace_strict(_WORDS, default=None, return_dtype=pl.Float64)
     if as_classes.null_count() == len(words):
         labels = table.numbers("label", "a number or one of the words negative, neutral and positive")
-        for row in labels.is_infinite().arg_true()[:1]:
+        if (row := first_true(labels.is_infinite())) is not None:
             raise table.mistake(row, "the label is infinite.")
         return labels, False
-    for row in (as_classes.is_null() & words.is_not_null()).arg_true()[:1]:
+    if (row := first_true(as_classes.is_null() & words.is_not_null())) is not None:
         raise table.mistake(row, f"the label '{words[row]}' is not negative, neutral or positive, as the others are.")
     return as_classes, True
 
@@ -55,56 +75,99 @@ def _labels(table: Table) -> tuple[pl.Series, bool]:
 def _seconds(table: Table, column: str) -> pl.Series:
     """Seconds, or a clock time such as 1:02:03.5."""
     expected = "seconds or H:MM:SS"
+    if table.cells(column).dtype == pl.Duration:
+        table = replace(table, frame=(table.frame[column].dt.total_milliseconds() / 1000).to_frame())
     parts = table.words(column).str.extract_groups(r"^(?:(?:(\d+):)?(\d+):)?(.*)$").struct.unnest()
     hours, minutes, seconds = (
-        Table(table.origin, part.alias(column).to_frame(), table.rows, table.delimiter).numbers(column, expected)
-        for part in parts
+        replace(table, frame=part.alias(column).to_frame()).numbers(column, expected) for part in parts
     )
     total = hours.fill_null(0) * 3600 + minutes.fill_null(0) * 60 + seconds
-    for row in ((total < 0) | total.is_infinite()).arg_true()[:1]:
+    if (row := first_true((total < 0) | total.is_infinite())) is not None:
         raise table.mistake(row, f"'{column}' must be a time from zero up.")
     return total
 
 
-def _media_paths(table: Table, column: str, folder: Path) -> pl.Series:
-    cells = table.words(column).str.replace_all("\\", "/", literal=True)
-    return pl.Series([None if cell is None else str(folder / cell) for cell in cells], dtype=pl.String)
+def _times(table: Table) -> dict[str, pl.Series]:
+    times = {column: _seconds(table, column) for column in table.frame.columns if column in ("start", "end")}
+    if len(times) == 2 and (row := first_true(times["end"] <= times["start"])) is not None:
+        raise table.mistake(row, "'end' must be later than 'start'.")
+    return times
 
 
-def read_manifest(table: Table, folder: Path) -> Store:
-    """A store without features yet. Media paths are resolved against `folder`."""
+def _media(table: Table, folder: Path, needs: Needs) -> dict[str, pl.Series]:
+    """An ignored modality's files still give the others: a picture has a face, and a sound has words.
+
+    But its column may mean something else, such as "yes". So beside a text, a cell that names no file is no error.
+    """
+    found, media = set(table.frame.columns), {}
+    for column in (column for column in MEDIA if column in found):
+        if _MODALITY_OF[column] not in needs.without or "text" not in found:
+            media[column] = media_paths(table, column, folder, needs.scratch)
+        elif table.frame[column].dtype != pl.List:
+            paths = media_paths(table, column, folder, needs.scratch)
+            files = pl.Series([path if path and os.path.isfile(path) else None for path in paths], dtype=pl.String)
+            media[column] = files if column == "image" else files.zip_with(table.words("text").is_not_null(), paths)
+    if {"video_id", "clip_id"} <= found and "video" not in found and (folder / "Raw").is_dir():
+        clips = table.words("video_id") + "/" + table.words("clip_id") + ".mp4"
+        media["video"] = f"{text_path(folder / 'Raw', needs.scratch)}/" + clips
+    return {column: paths for column, paths in media.items() if paths.count() or "text" not in found}
+
+
+def _typed(table: Table) -> pl.Series:
+    """Each row as it was typed. A column named `id` that isn't the id must give way to the one that is."""
+    typed = table.typed
+    if "id" in typed.columns and not ("id" in table.frame.columns and typed["id"].equals(table.frame["id"])):
+        typed = typed.rename({"id": "input_id"}) if "input_id" not in typed.columns else typed
+    return typed.to_struct(TYPED_COLUMN)
+
+
+def _grouping(table: Table, parsed: Collection[str]) -> dict[str, pl.Series]:
+    found, new = set(table.frame.columns), {}
+    group = "group" if "group" in found else "video_id"
+    split = "mode" if "split" not in found and {"video_id", "clip_id"} <= found else "split"
+    if "group" in parsed and group in found:
+        new["group"] = table.words(group)
+    if "split" in parsed and split in found:
+        new["split"] = pl.Series([name and split_name(name) for name in table.words(split)], dtype=pl.String)
+    return new
+
+
+def read_manifest(table: Table, folder: Path | None, needs: Needs = Needs()) -> Store:
+    """A store without features yet. Media paths are resolved against `folder`; without one, there are no media."""
     found = set(table.frame.columns)
     if not found & {*CONTENT, "id", "video_id"}:
-        raise no_content(table.origin, table.frame)
-    if table.frame.is_empty():
-        raise TenorError(f"{table.origin} has column names but no rows.")
-    ids, numbers = ids_of(table), pl.Series(np.arange(1, len(table.frame) + 1)).cast(pl.String)
+        raise no_content(table.origin, table.typed)
+    ids, numbers = ids_of(table), pl.Series(np.arange(len(table.frame)) + table.offset + 1).cast(pl.String)
     new = {"id": numbers if ids is None else ids.fill_null("row " + numbers)}
-    new |= {column: _media_paths(table, column, folder) for column in MEDIA if column in found}
-    new |= {column: _seconds(table, column) for column in ("start", "end") if column in found}
-    if "start" in found and "end" in found:
-        for row in (new["end"] <= new["start"]).arg_true()[:1]:
-            raise table.mistake(row, "'end' must be later than 'start'.")
     if "text" in found:
         new["text"] = table.words("text").str.replace_all(r"\r\n?", "\n")
+    media = _media(table, folder, needs) if folder else {}
+    new |= media | _grouping(table, needs.parsed)
+    if "audio" in media or "video" in media or "start" in needs.parsed:
+        new |= _times(table)
     classes = False
-    if "label" in found:
+    if "label" in found and "label" in needs.parsed:
         new["label"], classes = _labels(table)
-    is_mmsa = {"video_id", "clip_id"} <= found
-    if group := "group" if "group" in found else "video_id" if "video_id" in found else None:
-        new["group"] = table.words(group)
-    if split := "split" if "split" in found else "mode" if is_mmsa and "mode" in found else None:
-        new["split"] = pl.Series([name and split_name(name) for name in table.words(split)], dtype=pl.String)
-    if is_mmsa and "video" not in found and (folder / "Raw").is_dir():
-        clips = table.words("video_id") + "/" + table.words("clip_id") + ".mp4"
-        new["video"] = f"{folder / 'Raw'}/" + clips
-    samples = table.frame.with_columns(**new).select("id", pl.exclude("id"))
-    return Store(samples, {}, {}, (-1.0, 1.0) if classes else None, classes)
+    elif "label" in found and media:
+        # A labelled recording is never cut. NaN says that there is a label, which was not read.
+        is_filled = as_text(table.frame["label"]).str.strip_chars() != ""
+        new["label"] = pl.select(pl.when(is_filled).then(np.nan)).to_series()
+    scale = (-1.0, 1.0) if classes else None
+    if "label" in found and "label" not in needs.parsed and not needs.typed:
+        scale = infer_range(as_text(table.frame["label"]).cast(pl.Float64, strict=False).to_numpy())
+    if needs.typed:
+        new |= {TYPED_COLUMN: _typed(table)} if table.typed.width else {}
+        samples = pl.DataFrame(new | ({TEXT_AS_READ: new["text"]} if "text" in new else {}))
+    else:
+        unread = {name: f"input_{name}" for name in FIELDS if name in found - set(new)}
+        others = table.frame.rename({old: name for old, name in unread.items() if name not in found})
+        samples = others.drop(unread, strict=False).with_columns(**new).select("id", pl.exclude("id"))
+    return Store(samples, {}, {}, scale, classes)
 
 
 def no_content(origin: str, frame: pl.DataFrame) -> TenorError:
     """Suggests the column with the longest cells, which is nearly always the text."""
-    lengths = {name: frame[name].str.len_chars().sum() for name, kind in frame.schema.items() if kind == pl.String}
+    lengths = {column.name: column.str.len_chars().sum() for column in frame if column.dtype == pl.String}
     guess = max(lengths, key=lambda name: lengths[name], default="NAME")
     return TenorError(
         f"{origin} has no text, audio, video or image column; it has {some_of(frame.columns, 12)}. "

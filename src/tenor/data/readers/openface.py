@@ -6,19 +6,21 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tenor.data.readers.tables import Table
+from tenor.data.readers.table import Table
 from tenor.system.errors import TenorError
 
 BOOKKEEPING = ("frame", "face_id", "timestamp", "confidence", "success")
 
 
 def is_openface(path: Path) -> bool:
-    if path.suffix.lower() != ".csv":
+    """Going by its header, which is its first row with several cells."""
+    if path.suffix.lower() != ".csv" or not path.is_file():
         return False
     with path.open("rb") as file:
-        return {b"frame", b"confidence", b"success"} <= set(
-            re.findall(rb"\w+", file.read(200).replace(b"\0", b"").lower())
-        )
+        lines = file.read(2000).replace(b"\0", b"").decode("ascii", "ignore").lower().splitlines()
+    rows = ({cell.strip(' "') for cell in re.split("[,;\t|]", line)} for line in lines)
+    header = next((cells for cells in rows if len(cells - {""}) > 3), set())
+    return {"frame", "confidence", "success"} <= header and "text" not in header
 
 
 def tracked_frames(table: Table) -> tuple[list[str], np.ndarray]:

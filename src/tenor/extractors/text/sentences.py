@@ -1,0 +1,15 @@
+"""Cutting a text into sentences, in any language."""
+
+
+def split_sentences(text: str) -> list[str]:
+    """The sentences, trimmed and in order. Emoji and marks that follow a sentence belong to it."""
+    from sentencex import segment
+
+    sentences: list[str] = []
+    # The English rules know every script's full stops, and abbreviations that other languages share.
+    for piece in segment("en", text):
+        if sentences and not (any(map(str.isalpha, piece)) and any(map(str.isalpha, sentences[-1]))):
+            sentences[-1] += piece
+        else:
+            sentences.append(piece)
+    return [sentence.strip() for sentence in sentences if sentence.strip()]
