@@ -27,9 +27,9 @@ class RidgeFit:
 class Ridge:
     """Several sets of targets can be fitted to the same features, which are then decomposed only once."""
 
-    def __init__(self, grams: Tensor) -> None:
+    def __init__(self, grams: Tensor, least_penalty: float = 0.0) -> None:
         """`grams` is (FOLDS, features + 1, features + 1): the sum of `products` of the features with themselves."""
-        self._grams = grams
+        self._grams, self._penalties = grams, _PENALTIES.clamp(min=least_penalty)
         self._used = grams.sum(0).diagonal()[:-1] > 0
         total = grams.sum(0)
         self._parts = [self._decompose(gram) for gram in (*(total - fold for fold in grams), total)]
@@ -46,8 +46,8 @@ class Ridge:
         count, mean, values, vectors = part
         target_mean = cross[-1] / count
         rotated = vectors.T @ (cross[:-1][self._used] / count - mean.outer(target_mean))
-        slopes = torch.einsum("fe,pet->pft", vectors, rotated / (values + _PENALTIES[:, None])[..., None])
-        path = cross.new_zeros(len(_PENALTIES), *cross.shape)
+        slopes = torch.einsum("fe,pet->pft", vectors, rotated / (values + self._penalties[:, None])[..., None])
+        path = cross.new_zeros(len(self._penalties), *cross.shape)
         path[:, :-1][:, self._used], path[:, -1] = slopes, target_mean - mean @ slopes
         return path
 

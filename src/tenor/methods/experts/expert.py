@@ -81,7 +81,7 @@ class Expert(nn.Module):
         return F.pad(whitening, (0, 0, 0, len(self.centres) - len(centres)))
 
     @torch.no_grad()
-    def fit(self, evidence: Evidence) -> Tensor:
+    def fit(self, evidence: Evidence, least_penalty: float) -> Tensor:
         """Set the weights in closed form, and return out-of-fold opinions: (samples, 3), zero where it is missing."""
         whitening, width = self._place_centres(evidence), self.centres.shape[1]
 
@@ -101,7 +101,7 @@ class Expert(nn.Module):
         grams, crosses = summed(None), summed(evidence.targets)
         plain = grams.clone()
         plain[:, width:-1], plain[:, :, width:-1] = 0, 0
-        candidates = [Ridge(plain), *([Ridge(grams)] if whitening.numel() else [])]
+        candidates = [Ridge(part, least_penalty) for part in ([plain, grams] if whitening.numel() else [plain])]
         ridge, opinion = min(((r, r.fit(crosses)) for r in candidates), key=lambda pair: pair[1].errors[POLARITY])
 
         opinions = evidence.targets.new_zeros(len(evidence.targets), 3)

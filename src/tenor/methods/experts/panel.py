@@ -30,6 +30,8 @@ _NEUTRAL_WITHIN = 0.25
 class PanelSettings(Schedule):
     centres: Annotated[int, Field(ge=0, le=4096)] = 256
     weights: str = ""  # a column of sample weights
+    # By modality. Cross-validation picks the penalty for more of the same data, and other data wants a heavier one.
+    least_penalty: dict[str, Positive] = Field(default_factory=dict)
     # The schedule is the fusion's.
     epochs: Count = 30
     batch_size: Count = 32
@@ -113,8 +115,9 @@ class Panel(Method[S]):
 
         opinions, (_, weights, _) = aims.new_zeros(len(train), len(self.modalities), 3), self.columns(train)
         for name in progress(names, "Experts"):
+            least_penalty = self.settings.least_penalty.get(name, 0.0)
             evidence = Evidence(partial(batches, name), aims, _tensor(folds, device), weights)
-            opinions[:, self.modalities.index(name)] = self.experts[name].fit(evidence)
+            opinions[:, self.modalities.index(name)] = self.experts[name].fit(evidence, least_penalty)
         return opinions
 
     def fit_fusion(self, trainer: Trainer, loss: Callable[[np.ndarray], Tensor], samples: int) -> None:
