@@ -134,9 +134,8 @@ class Input:
         """The labelled samples of the split, less those that the model learned from."""
         store = self.store
         store.known_range()
-        # The very table that it was trained on has the splits that were drawn then.
-        if any(record.get("input") == self.identity() for record in scorer.history):
-            store = store.with_splits()
+        if self._is_training_table(scorer):
+            store = store.with_splits()  # as they were drawn then
         if split is None and (store.column("split") == "test").any():
             split = "test"
             log.info("Evaluating the split 'test'. Choose another with %s.", option("split"))
@@ -148,6 +147,13 @@ class Input:
         if len(scorer.seen_rows) and split_name(str(split)) not in ("train", "valid"):
             chosen = _unseen(chosen, seen_before(store, scorer.seen_rows))
         return replace(self, store=store.select(chosen))
+
+    def _is_training_table(self, scorer: Scorer) -> bool:
+        """Its ids and labels say so. But two tables may share those, so digests decide where the model has them."""
+        if not any(record.get("input") == self.identity() for record in scorer.history):
+            return False
+        learned = self.store.select(self.store.in_split("train") | self.store.in_split("valid")).labelled()
+        return len(scorer.seen_rows) < len(learned) or bool(seen_before(learned, scorer.seen_rows).any())
 
     def ignored(self, modalities: Iterable[str]) -> list[str]:
         """The modalities to go without, which must be among these or the input's own."""

@@ -113,8 +113,10 @@ def _shared_cache() -> Iterator[FeatureCache]:
         _prepare(connection)
         yield (cache := FeatureCache(connection))
         cache.note_uses()
+        lock.execute("COMMIT")
+        lock.execute("PRAGMA busy_timeout = 0")
         try:
-            lock.executescript("COMMIT; PRAGMA busy_timeout = 0; BEGIN EXCLUSIVE")
+            lock.execute("BEGIN EXCLUSIVE")
         except sqlite3.OperationalError:
             return  # it is still in use, and the last to leave will prune it
         _prune(connection, *limits)

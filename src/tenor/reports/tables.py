@@ -2,6 +2,7 @@
 
 import io
 import re
+import traceback
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -153,6 +154,7 @@ def _write_workbook(batches: Iterable[pl.DataFrame], schema: Schema, file: IO[by
     try:
         book.close()
     except FileCreateError as error:
+        traceback.clear_frames(error.args[0].__traceback__)  # closes its zip while that can still be done quietly
         raise error.args[0] from None
     file.write(packed.getbuffer())
 

@@ -33,10 +33,10 @@ def attach_labels(target: Store, table: Any, stated: LabelRange | None, model_ra
         read = from_frame(rows, manifest_columns(), "the labels")
     if "label" not in read.frame.columns or not {"id", "clip_id"} & set(read.frame.columns):
         raise TenorError(f"{read.origin} needs the columns id and label; it has {some_of(read.typed.columns)}.")
-    has_segments = "start" in target.samples.columns
+    has_segments = target.column("start").dtype.is_float()
     given = read_manifest(read, None, Needs(("label", "start") if has_segments else ("label",))).labelled()
     # The segments of a recording share its id, and differ in their start.
-    keys = ["id", "start"] if "start" in given.samples.columns else ["id"]
+    keys = ["id", "start"] if has_segments and "start" in given.samples.columns else ["id"]
     # In CSV, an id such as @alice was written with an apostrophe, which keeps it from running as a formula.
     ids = pl.when(pl.col("id").is_in(target.ids)).then("id").otherwise(pl.col("id").str.strip_prefix("'"))
     labels = given.samples.with_columns(ids).select(*keys, "label").unique(maintain_order=True)

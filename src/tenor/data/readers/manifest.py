@@ -159,7 +159,7 @@ def read_manifest(table: Table, folder: Path | None, needs: Needs = Needs()) -> 
         new |= {TYPED_COLUMN: _typed(table)} if table.typed.width else {}
         samples = pl.DataFrame(new | ({TEXT_AS_READ: new["text"]} if "text" in new else {}))
     else:
-        unread = {name: f"input_{name}" for name in FIELDS if name in found - set(new)}
+        unread = {name: f"input_{name}" for name in FIELDS if name in found - {*new, "start", "end"}}
         others = table.frame.rename({old: name for old, name in unread.items() if name not in found})
         samples = others.drop(unread, strict=False).with_columns(**new).select("id", pl.exclude("id"))
     return Store(samples, {}, {}, scale, classes)

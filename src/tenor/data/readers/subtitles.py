@@ -66,7 +66,7 @@ def _repeated(earlier: _Cue, cue: _Cue) -> int:
 
 def _unrolled(cues: list[_Cue]) -> list[_Cue]:
     """Rolling captions show each line again above the next. In other captions, a repeat was really said twice."""
-    repeats = [0, *(_repeated(*pair) for pair in pairwise(cues))]
+    repeats = [_repeated(*pair) for pair in pairwise([_Cue(0, 0, []), *cues])]
     if not any(0 < count < len(cue.lines) for cue, count in zip(cues, repeats, strict=True)):
         repeats = [count * (cue.end - cue.start < 0.05) for cue, count in zip(cues, repeats, strict=True)]
     return [replace(cue, lines=cue.lines[count:]) for cue, count in zip(cues, repeats, strict=True)]

@@ -1,5 +1,9 @@
 """Cutting a text into sentences, in any language."""
 
+import re
+
+_LEADING_EMOJI = re.compile(r"(?:[ \u200d\ufe0f\u2600-\u27bf\U0001f000-\U0001faff]|:[\w+-]+:|[:;]-?[()DP](?!\w))*")
+
 
 def split_sentences(text: str) -> list[str]:
     """The sentences, trimmed and in order. Emoji and marks that follow a sentence belong to it."""
@@ -10,6 +14,9 @@ def split_sentences(text: str) -> list[str]:
     for piece in segment("en", text):
         if sentences and not (any(map(str.isalpha, piece)) and any(map(str.isalpha, sentences[-1]))):
             sentences[-1] += piece
+        elif sentences and not sentences[-1].endswith("\n"):
+            trailing = _LEADING_EMOJI.match(piece)[0]  # type: ignore[index]
+            sentences[-1:] = [sentences[-1] + trailing, piece.removeprefix(trailing)]
         else:
             sentences.append(piece)
     return [sentence.strip() for sentence in sentences if sentence.strip()]
