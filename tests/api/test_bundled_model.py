@@ -37,7 +37,7 @@ def test_posts_in_six_languages(model):
 
 
 def test_negation_and_developers_jargon(model):
-    table = model.predict(ROOT / "benchmarks/negation_and_jargon.csv")
+    table = model.predict(ROOT / "benchmarks/hard_phrases.csv")
     assert table.group_by("kind").agg((pl.col("label") == pl.col("input_label")).mean())["label"].min() >= 0.9
     assert model.predict(text=["kill the process", "fatal error fixed"])["label"].to_list() == ["neutral", "positive"]
 
