@@ -76,7 +76,9 @@ class Bench:
         self.features = cache(self._features)
 
     def read(self, corpus: Corpus, split: str) -> Input:
-        return Input.read(self.data / corpus.input, corpus.model_dump(include={"columns", "label_range", "without"}), split)
+        return Input.read(
+            self.data / corpus.input, corpus.model_dump(include={"columns", "label_range", "without"}), split
+        )
 
     def _features(self, name: str) -> Store:
         return features_for(self.scorer, self.read(CORPORA[name], self.split))
@@ -84,7 +86,9 @@ class Bench:
     def by_language(self, name: str) -> dict[str, dict[str, float]]:
         store = self.features(name)
         languages = store.samples["language"].to_numpy()
-        return {language: measure(self.scorer, store.select(languages == language)) for language in sorted(set(languages))}
+        return {
+            language: measure(self.scorer, store.select(languages == language)) for language in sorted(set(languages))
+        }
 
     def texts(self, metrics: dict[str, str]) -> None:
         print_header("corpus", "samples", "metric", "result (constant)", "coverage", "calibration error")
@@ -148,14 +152,18 @@ class Bench:
 
     def phrases(self) -> None:
         table = tenor.Model(self.scorer).predict(ROOT / "benchmarks/hard_phrases.csv")
-        right = table.group_by("kind", maintain_order=True).agg((pl.col("label") == pl.col("input_label")).sum(), pl.len())
+        right = table.group_by("kind", maintain_order=True).agg(
+            (pl.col("label") == pl.col("input_label")).sum(), pl.len()
+        )
         print("\n" + "; ".join(f"{kind}: {count} of {size}" for kind, count, size in right.iter_rows()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", default=["headlines", "others", "media", "transcripts", "new_voices", "phrases"])
+    parser.add_argument(
+        "parts", nargs="*", default=["headlines", "others", "media", "transcripts", "new_voices", "phrases"]
+    )
     parser.add_argument("--model", default="general")
     parser.add_argument("--split", default="test")
     arguments = parser.parse_args()

@@ -153,7 +153,7 @@ def test_many_labels_teach_what_the_source_got_wrong():
     target = changed(data(1000), "text", lambda steps: steps[:, ::-1])
     labels = dict(zip(target.ids[:300], target.labels[:300], strict=True))
     adapted, _ = tenor.adapt(source("text"), target.only(["text"]), labels=labels)
-    assert adapted.scorer.correction.readouts["text"].weights.any()
+    assert adapted.scorer.refinement.readouts["text"].weights.any()
     rest = target.select(np.arange(300, 1000))
     assert error(adapted, rest) < 0.7 * error(source("text"), rest)
 

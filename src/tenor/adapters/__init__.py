@@ -44,15 +44,17 @@ def adapt_scorer(
     """`known` holds the few samples that the user chose to label. The adapter itself never sees them."""
     adapter, target = find_adapter(method), _visible(source, target, method)
     parsed = adapter.settings_type.parse(settings, method)
-    if adapter.moves and source.correction:
+    if adapter.moves and (source.correction or source.refinement):
         raise TenorError(f"This model was adapted by `auto` or with labels. Run {method} on its source model instead.")
     if adapter.moves and run.folder:
         run.identity = digest(target.checksum(), method)
     with seeded(run.seed, method):
-        adapted = adapter.adapt(source.clone() if adapter.moves else source, target, parsed, run)
+        adapted = adapter.adapt(source.clone() if adapter.moves else source.refined(None, {}), target, parsed, run)
+    adapted = replace(adapted, scorer=adapted.scorer.refined(source.refinement, source.fingerprints))
     if known is not None:
-        refined, changes = refine(adapted.scorer, target, known)
-        adapted = replace(adapted, scorer=refined, changes=adapted.changes + changes, kept_source=None)
+        refined = refine(adapted.scorer, target, known)
+        changes, kept_source = adapted.changes + refined.changes, adapted.kept_source and refined.kept_source
+        adapted = replace(adapted, scorer=refined.scorer, changes=changes, kept_source=kept_source)
     record = {"step": "adapt", "method": method, "seed": run.seed, "samples": len(target), "changes": adapted.changes}
     history = (*source.history, record | {"settings": parsed.model_dump(mode="json")})
     return replace(adapted, scorer=replace(adapted.scorer, history=history))

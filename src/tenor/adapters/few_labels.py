@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
+from tenor.adapters.base import Adapted
 from tenor.data.labels import LEAST_LABELS, LIMIT, classes_of
 from tenor.data.scaling import Scaling
 from tenor.data.store import Store
 from tenor.scoring.calibration import Calibration, conformal_reach, neutral_band
-from tenor.scoring.correction import Correction, Readout, polarity_of
+from tenor.scoring.correction import Readout, polarity_of
+from tenor.scoring.refinement import Refinement, opinion_chance
 from tenor.scoring.scorer import Scorer
 from tenor.scoring.source_profile import pooled_matrix
 
@@ -16,9 +19,11 @@ from tenor.scoring.source_profile import pooled_matrix
 _PRIOR_WIDTHS = np.array([0.5, 0.3, 1.0])
 _PENALTIES = np.logspace(-1, 2, 7)
 _MOST_LABELS_FOR_FEATURES = 4000
+_FOLDS = 4
+_INTO_CLASS = 0.75  # how far past the neutral band a score is drawn, when its class is all that is known
 
 
-def _fit_line(prediction: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _fit_line(prediction: np.ndarray, gate: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The most probable offset, log-slope and neutral offset, under a prior that leaves the model as it is."""
     from scipy.optimize import minimize
     from scipy.special import log_softmax
@@ -27,7 +32,7 @@ def _fit_line(prediction: np.ndarray, labels: np.ndarray) -> np.ndarray:
     error = max(np.abs(polarity - labels).mean(), 0.1)
 
     def cost(line: np.ndarray) -> float:
-        moved = np.exp(line[1]) * polarity + line[0]
+        moved = polarity + gate * (np.expm1(line[1]) * polarity + line[0])
         if prediction.shape[1] == 1:
             misfit = np.hypot(moved - labels, 0.3 * error).sum() / error
         else:
@@ -50,47 +55,77 @@ def _fit_features(features: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarr
     return (features.T @ dual, errors) if gains.mean() > 2 * gains.std() / np.sqrt(len(gains)) else None
 
 
-def refine(scorer: Scorer, target: Store, known: Store) -> tuple[Scorer, list[str]]:
-    labels, correction = known.common_labels(), scorer.correction or Correction()
-    offset, steepness, neutral = _fit_line(scorer.outputs(known)["prediction"], labels).tolist()
-    slope = float(np.exp(steepness))
-    correction = replace(
-        correction,
-        slope=slope * correction.slope,
-        offset=slope * correction.offset + offset,
-        neutral_offset=correction.neutral_offset + neutral,
-    )
-    refined = scorer.corrected(correction, target)
-    changes = [f"From {len(known):,} labels: scaled the scores by {slope:.2f} and moved them by {offset:+.2f} (on ±3)."]
+def _aims(scorer: Scorer, known: Store) -> np.ndarray:
+    """A class is a range of the scale, so a score that is well inside it already is right as it is."""
+    labels = known.common_labels()
+    if not known.labels_are_classes or scorer.network.shape.task == "classification":
+        return labels
+    low, high = scorer.calibration.neutral
+    ranges = np.array([(-LIMIT, low - _INTO_CLASS), (low / 2, high / 2), (high + _INTO_CLASS, LIMIT)])
+    return scorer.score(known).score.clip(*ranges[classes_of(labels)].T)
 
-    some = known.select(np.arange(len(known))[:_MOST_LABELS_FOR_FEATURES])
-    residuals = some.common_labels() - refined.score(some).score
-    usable = [name for name, steps in target.features.items() if steps.present.any() and name not in correction.muted]
-    readouts = {
-        m: correction.readouts.get(m)
-        or Readout(Scaling.fit(target.features[m].pooled()), np.zeros(target.widths[m], np.float32))
-        for m in usable
+
+def _fitted(scorer: Scorer, known: Store, scalings: dict[str, Scaling]) -> Scorer:
+    """A line through the polarities, and then ridge weights for what it leaves."""
+    outputs, aims, earlier = scorer.outputs(known), _aims(scorer, known), scorer.refinement or Refinement()
+    chances = torch.from_numpy(outputs["chances"]) if "chances" in outputs else None
+    gate = opinion_chance(torch.from_numpy(outputs["prediction"]), chances).numpy()
+    offset, steepness, neutral = _fit_line(outputs["prediction"], gate, aims).tolist()
+    slope = float(np.exp(steepness))
+    line = Refinement(
+        earlier.readouts, slope * earlier.slope, slope * earlier.offset + offset, earlier.neutral_offset + neutral
+    )
+    refined = scorer.refined(line, known.fingerprints)
+    residuals, optimism = aims - refined.score(known).score, 1.0
+    blocks = {m: pooled_matrix(known.features[m], s) / np.sqrt(s.width) for m, s in scalings.items()}
+    features = gate[:, None] * np.concatenate(list(blocks.values()), 1, dtype=np.float64)
+    if fit := _fit_features(features[:_MOST_LABELS_FOR_FEATURES], residuals[:_MOST_LABELS_FOR_FEATURES]):
+        unit = line.slope * (1 if scorer.network.shape.outputs == 1 else LIMIT / 2)
+        ends, readouts = np.cumsum([scaling.width for scaling in scalings.values()]), dict(line.readouts)
+        for (name, scaling), weights in zip(scalings.items(), np.split(fit[0], ends[:-1]), strict=True):
+            before = readouts[name].weights if name in readouts else 0
+            readouts[name] = Readout(scaling, (before + weights / np.sqrt(scaling.width) / unit).astype(np.float32))
+        refined = scorer.refined(replace(line, readouts=readouts), known.fingerprints)
+        left = np.abs(aims - refined.score(known).score).mean()
+        optimism = max(float(np.abs(fit[1]).mean() / max(left, 1e-6)), 1.0)
+    return replace(refined, calibration=_recalibrated(refined, known, optimism))
+
+
+def _errors(scorer: Scorer, known: Store) -> np.ndarray:
+    scores, labels = scorer.score(known), known.common_labels()
+    if known.labels_are_classes or scorer.network.shape.task == "classification":
+        return 1.0 * (scores.classes != classes_of(labels))
+    return np.abs(scores.score - labels)
+
+
+def refine(scorer: Scorer, target: Store, known: Store) -> Adapted:
+    """The labels are used only if, in cross-validation, they help on those that were held out."""
+    muted, earlier = scorer.correction.muted if scorer.correction else (), (scorer.refinement or Refinement()).readouts
+    scalings = {
+        name: earlier[name].scaling if name in earlier else Scaling.fit(steps.pooled())
+        for name, steps in target.without(*muted).features.items()
     }
-    blocks = [pooled_matrix(some.features[m], readouts[m].scaling) / np.sqrt(target.widths[m]) for m in usable]
-    optimism = 1.0
-    if fit := _fit_features(np.concatenate(blocks, 1, dtype=np.float64), residuals):
-        unit = correction.slope * (1 if scorer.network.shape.outputs == 1 else LIMIT / 2)
-        for name, weights in zip(usable, np.split(fit[0], np.cumsum([b.shape[1] for b in blocks])[:-1]), strict=True):
-            added = weights / np.sqrt(len(weights)) / unit
-            readouts[name] = replace(readouts[name], weights=(readouts[name].weights + added).astype(np.float32))
-        refined = scorer.corrected(replace(correction, readouts={**correction.readouts, **readouts}), target)
-        fitted = some.common_labels() - refined.score(some).score
-        optimism = max(float(np.abs(fit[1]).mean() / max(np.abs(fitted).mean(), 1e-6)), 1.0)
-        changes.append("Fitted what was left of their errors to the features.")
-    return replace(refined, calibration=_recalibrated(refined, known, optimism)), changes
+    folds = np.argsort(np.argsort(known.labels, kind="stable")) % _FOLDS
+    held_out = [
+        _errors(_fitted(scorer, known.select(folds != f), scalings), known.select(folds == f)) for f in range(_FOLDS)
+    ]
+    before, after = _errors(scorer, known).mean(), np.concatenate(held_out).mean()
+    what = (
+        "share of wrong classes" if known.labels_are_classes or scorer.network.shape.outputs > 1 else "mean error on ±3"
+    )
+    figures = f"on held-out ones, the {what} went from {before:.2f} to {after:.2f}."
+    if after >= before:
+        unused = f"The {len(known):,} labels were not used: {figures}"
+        return Adapted(scorer, [unused], unused)
+    return Adapted(_fitted(scorer, known, scalings), [f"Learned from {len(known):,} labels: {figures}"])
 
 
 def _recalibrated(scorer: Scorer, known: Store, optimism: float) -> Calibration:
-    """Interval widths from the new labels, and a neutral band that moves toward theirs as they grow in number."""
+    """Interval widths from graded labels, and a neutral band that moves toward theirs as they have more neutrals."""
     labels, scores, old = known.common_labels(), scorer.score(known), scorer.calibration
     widths = old.half_widths(list(scorer.scalings), known.presence(scorer.scalings), scores.expected_error)
     stretch = optimism * conformal_reach(np.abs(scores.score - labels) / widths.clip(min=1e-6))
-    share = len(known) / (len(known) + LEAST_LABELS)
+    reaches = {name: reach * (1 if known.labels_are_classes else stretch or 1) for name, reach in old.reach.items()}
+    share = (labels == 0).sum() / ((labels == 0).sum() + LEAST_LABELS)
     low, high = (1 - share) * np.array(old.neutral) + share * np.array(neutral_band(scores.score, labels))
-    reaches = {name: reach * (stretch or 1) for name, reach in old.reach.items()}
     return replace(old, reach=reaches, neutral=(float(low), float(high)))

@@ -3,7 +3,7 @@
 It acts on polarity: the score itself, or for classes half the gap between the positive and negative logits.
 With p the network's polarity, l that from the lead modality alone, and x each modality's standardised mean step:
 
-    p' = slope · (knots(l + smoothing · x_lead) + others · (p - l) + Σ readout_m · x_m) + offset
+    p' = knots(l + smoothing · x_lead) + others · (p - l) + Σ readout_m · x_m
 
 Without the lead, l and the first term are both `lead_mean`.
 """
@@ -28,6 +28,14 @@ def polarity_of(prediction: Array) -> Array:
     return prediction[:, 0] if prediction.shape[1] == 1 else (prediction[:, 2] - prediction[:, 0]) / 2
 
 
+def moved(prediction: Tensor, change: Tensor, neutral_offset: float = 0.0) -> Tensor:
+    """The prediction with its polarity changed by (samples,)."""
+    if prediction.shape[1] == 1:
+        return prediction + change[:, None]
+    negative, neutral, positive = prediction.unbind(1)
+    return torch.stack([negative - change, neutral + neutral_offset, positive + change], 1)
+
+
 def _interpolated(values: Tensor, knots: Tensor) -> Tensor:
     """The broken line through `knots`, (2, points). ONNX has no such operator."""
     after = (values[:, None] >= knots[0]).sum(1).clamp(1, knots.shape[1] - 1)
@@ -41,6 +49,13 @@ class Readout:
 
     scaling: Scaling
     weights: np.ndarray
+
+    def to_rows(self) -> np.ndarray:
+        return np.stack([self.scaling.mean, self.scaling.std, self.weights], dtype=np.float32)
+
+    @classmethod
+    def from_rows(cls, rows: np.ndarray) -> "Readout":
+        return cls(Scaling(rows[0], rows[1]), rows[2])
 
 
 # A readout's value for each sample, on the named modality.
@@ -66,9 +81,6 @@ class Correction:
     knots: np.ndarray = field(default_factory=lambda: np.zeros((2, 0)))
     others: float = 1.0  # the weight left to what the network makes of the other modalities
     readouts: dict[str, Readout] = field(default_factory=dict)
-    slope: float = 1.0
-    offset: float = 0.0
-    neutral_offset: float = 0.0  # for classes
 
     def lead_score(self, read: Reader, own: Tensor) -> Tensor:
         if self.smoothing is None or self.lead is None:
@@ -85,31 +97,22 @@ class Correction:
             lead = torch.where(has_lead, polarity_of(lead_prediction), self.lead_mean)
             polarity = torch.where(has_lead, self.lead_score(read, lead), lead) + self.others * (polarity - lead)
         polarity = polarity + sum(read(readout, name) for name, readout in self.readouts.items())
-        change = (self.slope * polarity + self.offset - source_polarity)[:, None]
-        if prediction.shape[1] == 1:
-            return prediction + change
-        negative, neutral, positive = prediction.split(1, 1)
-        return torch.cat([negative - change, neutral + self.neutral_offset, positive + change], 1)
+        return moved(prediction, polarity - source_polarity)
 
     def to_file(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        plain = ("muted", "lead", "lead_mean", "others", "slope", "offset", "neutral_offset")
+        plain = ("muted", "lead", "lead_mean", "others")
         readouts = {f"readout/{name}": readout for name, readout in self.readouts.items()}
         readouts |= {"smoothing": self.smoothing} if self.smoothing else {}
-        arrays = {
-            name: np.stack([r.scaling.mean, r.scaling.std, r.weights], dtype=np.float32) for name, r in readouts.items()
-        }
+        arrays = {name: readout.to_rows() for name, readout in readouts.items()}
         arrays |= {f"repair/{name}": np.stack([scaling.mean, scaling.std]) for name, scaling in self.repairs.items()}
         return {name: getattr(self, name) for name in plain}, arrays | {"knots": self.knots}
 
     @classmethod
     def from_file(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Correction":
-        def readout(rows: np.ndarray) -> Readout:
-            return Readout(Scaling(rows[0], rows[1]), rows[2])
-
         return cls(
             **{**header, "muted": tuple(header["muted"])},
             repairs={name: Scaling(*rows) for name, rows in section(arrays, "repair").items()},
-            readouts={name: readout(rows) for name, rows in section(arrays, "readout").items()},
-            smoothing=readout(arrays["smoothing"]) if "smoothing" in arrays else None,
+            readouts={name: Readout.from_rows(rows) for name, rows in section(arrays, "readout").items()},
+            smoothing=Readout.from_rows(arrays["smoothing"]) if "smoothing" in arrays else None,
             knots=arrays["knots"],
         )

@@ -14,6 +14,8 @@ from tenor.methods import find_method
 from tenor.nn.network import Shape
 from tenor.scoring.calibration import Calibration
 from tenor.scoring.correction import Correction
+from tenor.scoring.migration import migrated
+from tenor.scoring.refinement import Refinement
 from tenor.scoring.scorer import Scorer
 from tenor.scoring.source_profile import Profile
 from tenor.system.errors import TenorError
@@ -36,6 +38,7 @@ def describe(scorer: Scorer) -> dict[str, Any]:
             for name, profile in scorer.profiles.items()
         },
         "correction": scorer.correction and scorer.correction.to_file()[0],
+        "refinement": scorer.refinement and scorer.refinement.to_file()[0],
         "history": scorer.history,
     }
 
@@ -50,25 +53,15 @@ def save(scorer: Scorer, path: PathLike) -> None:
         )
     arrays |= {f"tuning/text/{name}": array for name, array in scorer.text_updates.items()}
     arrays["seen_rows"] = scorer.seen_rows
-    if scorer.correction:
-        arrays |= {f"correction/{name}": array for name, array in scorer.correction.to_file()[1].items()}
+    for prefix, stage in (("correction", scorer.correction), ("refinement", scorer.refinement)):
+        arrays |= {f"{prefix}/{name}": array for name, array in stage.to_file()[1].items()} if stage else {}
     container.write(path, "model", describe(scorer), arrays)
-
-
-def _from_version_1(contents: container.Contents) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """It has no seen rows or confidence. `experts` has two settings that did nothing, and `trust` for `transfer`."""
-    header = contents.header
-    header["calibration"]["confidence"] = []
-    if header["method"] == "experts":
-        header["settings"] = {k: value for k, value in header["settings"].items() if k not in ("dropout", "patience")}
-    arrays = {name.replace("fusion.trust", "fusion.transfer"): array for name, array in contents.arrays.items()}
-    return header, arrays | {"seen_rows": np.zeros(0, np.int64)}
 
 
 def load(path: PathLike, device: torch.device) -> Scorer:
     contents = container.read(path, "model")
     try:
-        header, arrays = _from_version_1(contents) if contents.version == 1 else (contents.header, contents.arrays)
+        header, arrays = migrated(contents)
         method = find_method(header["method"])
         settings = method.settings_type.parse(header["settings"], str(path))
         # On the meta device nothing is allocated, so a file can't claim more memory than its own size.
@@ -95,6 +88,7 @@ def load(path: PathLike, device: torch.device) -> Scorer:
             tuple(header["history"]),
             section(arrays, "tuning/text"),
             np.array(arrays["seen_rows"]),
+            header["refinement"] and Refinement.from_file(header["refinement"], section(arrays, "refinement")),
         )
     except (KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
         raise TenorError(f"{path} is altered: its description and its arrays don't agree.") from error

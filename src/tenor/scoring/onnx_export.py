@@ -52,17 +52,20 @@ class _Graph(nn.Module):
             values[name] = _scaled(_mean_step(steps[name], masks[name])[:, None] if pooled else steps[name], scaling)
             seen[name] = (masks[name].any(1, keepdim=True) if pooled else masks[name]) & (name not in correction.muted)
         batch = Batch(values, seen)
-        prediction = alone = self.network(batch).prediction
+        output = self.network(batch)
+        prediction = alone = output.prediction
+
+        def read(readout: Readout, name: str) -> Tensor:
+            return _scaled(_mean_step(steps[name], masks[name]), readout.scaling) @ torch.tensor(readout.weights)
+
         if scorer.correction:
-
-            def read(readout: Readout, name: str) -> Tensor:
-                return _scaled(_mean_step(steps[name], masks[name]), readout.scaling) @ torch.tensor(readout.weights)
-
             if correction.lead and len(seen) > 1:
                 only_lead = {name: mask & (name == correction.lead) for name, mask in seen.items()}
                 alone = self.network(batch.with_masks(only_lead)).prediction
             has_lead = masks[correction.lead or next(iter(masks))].any(1)
             prediction = correction.apply(read, has_lead, prediction, alone)
+        if scorer.refinement:
+            prediction = scorer.refinement.apply(read, prediction, output.chances)
         score = convert(score_of(prediction).clamp(-LIMIT, LIMIT), COMMON_RANGE, scorer.label_range)
         if self.network.shape.task == "regression":
             return (score,)
@@ -72,9 +75,8 @@ class _Graph(nn.Module):
 def _example(scorer: Scorer, samples: int, steps: int) -> list[Tensor]:
     """Features like the training data's, of another length per modality, with steps and modalities missing."""
     random, inputs = np.random.default_rng(samples), []
-    readouts = scorer.correction.readouts if scorer.correction else {}
     for index, (name, width) in enumerate(scorer.widths.items()):
-        scaling = scorer.scalings.get(name) or readouts[name].scaling
+        scaling = scorer.scalings.get(name) or scorer.readouts[name].scaling
         values = scaling.mean + np.nan_to_num(scaling.std, posinf=0) * random.normal(
             size=(samples, steps + index, width)
         )

@@ -19,7 +19,8 @@ from tenor.extractors.text.backbone import Updates
 from tenor.methods.base import Method
 from tenor.nn.losses import score_of
 from tenor.scoring.calibration import Calibration
-from tenor.scoring.correction import Correction, reader_of
+from tenor.scoring.correction import Correction, Readout, reader_of
+from tenor.scoring.refinement import Refinement
 from tenor.scoring.source_profile import Profile
 from tenor.system.errors import TenorError
 
@@ -54,22 +55,32 @@ class Scorer:
     text_updates: Updates = field(default_factory=dict)  # to the text encoder, if it was tuned
     # Digests of the rows whose labels it learned from, so that evaluation can leave them out.
     seen_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    refinement: Refinement | None = None
 
     @property
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
     @property
+    def readouts(self) -> dict[str, Readout]:
+        """By modality, one of the readouts that adaptation has added."""
+        stages = filter(None, (self.correction, self.refinement))
+        return {name: readout for stage in stages for name, readout in stage.readouts.items()}
+
+    @property
     def widths(self) -> dict[str, int]:
-        """Of the network's modalities, and of any that a correction has learned since."""
-        readouts = self.correction.readouts if self.correction else {}
-        return self.network.shape.widths | {name: readout.scaling.width for name, readout in readouts.items()}
+        """Of the network's modalities, and of any that adaptation has learned since."""
+        return self.network.shape.widths | {name: readout.scaling.width for name, readout in self.readouts.items()}
 
     def corrected(self, correction: Correction | None, target: Store) -> "Scorer":
         """With this correction in place of any other. It may read modalities of the target that the network can't."""
-        known = target.fingerprints | self.fingerprints
-        names = [*self.scalings, *(correction.readouts if correction else [])]
-        return replace(self, correction=correction, fingerprints={name: known[name] for name in names})
+        return replace(self, correction=correction)._reading(target.fingerprints | self.fingerprints)
+
+    def refined(self, refinement: Refinement | None, fingerprints: dict[str, Fingerprint]) -> "Scorer":
+        return replace(self, refinement=refinement)._reading(fingerprints | self.fingerprints)
+
+    def _reading(self, known: dict[str, Fingerprint]) -> "Scorer":
+        return replace(self, fingerprints={name: known[name] for name in self.widths})
 
     def clone(self) -> "Scorer":
         """A copy whose network may be trained."""
@@ -89,13 +100,17 @@ class Scorer:
     def outputs(self, store: Store) -> dict[str, np.ndarray]:
         """Per sample: `prediction`, `score`, `expected_error`, and any `chances` and `score.<modality>`."""
         outputs = self._network_outputs(store)
-        if self.correction is None:
+        if not (self.correction or self.refinement):
             return outputs
-        lead = self.correction.lead
-        alone = outputs if lead is None or list(store.features) == [lead] else self._network_outputs(store.only([lead]))
-        predictions = (torch.from_numpy(part["prediction"]).double() for part in (outputs, alone))
-        has_lead = torch.from_numpy(store.has_any([lead] if lead else []))
-        prediction = self.correction.apply(reader_of(store), has_lead, *predictions)
+        prediction = torch.from_numpy(outputs["prediction"]).double()
+        if self.correction:
+            lead = [self.correction.lead] if self.correction.lead else []
+            alone = outputs if lead in ([], list(store.features)) else self._network_outputs(store.only(lead))
+            has_lead, of_lead = torch.from_numpy(store.has_any(lead)), torch.from_numpy(alone["prediction"]).double()
+            prediction = self.correction.apply(reader_of(store), has_lead, prediction, of_lead)
+        if self.refinement:
+            chances = torch.from_numpy(outputs["chances"]) if "chances" in outputs else None
+            prediction = self.refinement.apply(reader_of(store), prediction, chances)
         return outputs | {"prediction": prediction.numpy(), "score": score_of(prediction).numpy()}
 
     def _network_outputs(self, store: Store) -> dict[str, np.ndarray]:
@@ -128,7 +143,7 @@ class Scorer:
     def scores_by_modality(self, store: Store, scores: Scores) -> dict[str, np.ndarray]:
         """What each modality says alone, for networks that have such a thing; NaN where it is missing."""
         own = scores.by_modality
-        if own and self.correction:
+        if own and (self.correction or self.refinement):
             own = {name: self.outputs(store.only([name]))["score"] for name in self.fingerprints}
         return {m: np.where(store.has_any([m]), score.clip(-LIMIT, LIMIT), np.nan) for m, score in own.items()}
 
