@@ -44,6 +44,7 @@ def train(
     text_encoder: str | None = None,
     tune_text: str | None = None,
     data: PathLike | None = None,
+    cache: bool = True,
     device: str | None = None,
     **reading: Unpack[Reading],
 ) -> Model:
@@ -65,7 +66,7 @@ def train(
     network_type = find_method(method)
     settings, tuning = split_settings(settings, tune_text, text_encoder)
     network_type.settings_type.parse(settings, method)
-    extraction = Extraction(chosen, network_type.pooled and not losses.step_rate)
+    extraction = Extraction(chosen, network_type.pooled and not losses.step_rate, cached=cache)
     encoder = encoder_to_tune(tune_text, tuning, network_type.pooled) if tune_text and tuning else text_encoder
 
     def extracted(read: Input) -> Store:

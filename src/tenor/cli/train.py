@@ -33,11 +33,14 @@ def train(
     column: o.Column = None,
     without: o.Without = None,
     label_range: o.LabelRange = None,
+    sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
+    no_cache: o.NoCache = False,
     device: o.Device = None,
     force: o.Force = False,
 ) -> None:
     """Train a model on labelled samples."""
-    reading = o.reading(feature, column, without, label_range)
+    reading = o.reading(feature, column, without, label_range, sheet=sheet, encoding=encoding)
     check_outputs([out], force, reading, source)
     model = tenor.train(
         source,
@@ -50,6 +53,7 @@ def train(
         text_encoder=text_encoder,
         tune_text=tune_text,
         data=data,
+        cache=not no_cache,
         device=device,
         **reading,
     )
