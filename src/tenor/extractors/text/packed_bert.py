@@ -6,18 +6,17 @@ import, is not needed. A test holds the output equal to transformers'.
 
 from collections.abc import Callable
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from tenor.extractors import float32
-from tenor.extractors.int8 import Int8Linear, outlying_channels
+from tenor.extractors import float32, int8
 from tenor.extractors.text.backbone import Hook, Updates, Windows, add_update
 
 # Model files hold the names on the left. Query, key and value run as one layer.
@@ -35,8 +34,21 @@ def supports(folder: Path, config: dict[str, Any]) -> bool:
         and config.get("hidden_act") == "gelu"
         and config.get("position_embedding_type", "absolute") == "absolute"
         and not config.get("is_decoder")
-        and (folder / "model.safetensors").exists()
+        and _holds_every_weight(folder / "model.safetensors", config.get("num_hidden_layers", 0))
     )
+
+
+def _holds_every_weight(path: Path, layers: int) -> bool:
+    """If not, transformers finds them under other names, or says what is wrong."""
+    parts = [*chain.from_iterable(LINEARS.values()), "attention.output.LayerNorm", "output.LayerNorm"]
+    modules = ["embeddings.LayerNorm", *(f"encoder.layer.{layer}.{part}" for layer in range(layers) for part in parts)]
+    needed = {f"{module}.{kind}" for module in modules for kind in ("weight", "bias")}
+    needed |= {f"embeddings.{name}_embeddings.weight" for name in ("word", "token_type", "position")}
+    try:
+        with safe_open(path, "pt") as file:
+            return layers > 0 and needed <= set(map(_plain_name, file.keys()))
+    except (OSError, SafetensorError):
+        return False
 
 
 def _plain_name(name: str) -> str:
@@ -130,7 +142,7 @@ class PackedBert:
 
                 weight, bias = add_update(name, read("weight"), self._updates), read("bias")
                 exact = partial(float32.linear, weight=weight, bias=bias)
-                self._linears[name] = Int8Linear(weight, bias, outlying_channels(inputs)) if self._bits == 8 else exact
+                self._linears[name] = int8.layer(weight, bias, inputs) if self._bits == 8 else exact
         return self._linears[name]
 
     def _norm(self, name: str, states: Tensor) -> Tensor:

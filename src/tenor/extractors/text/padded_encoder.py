@@ -17,7 +17,7 @@ class PaddedEncoder:
     def __init__(self, folder: Path, device: torch.device, updates: Updates) -> None:
         self._device = device
         with torch.no_grad():
-            model = pretrained.load_transformers("AutoModel", folder).to(device)
+            model = pretrained.load_transformers("AutoModel", folder, unused=("pooler.", "decoder.")).to(device)
             self._model = model.get_encoder() if model.config.is_encoder_decoder else model
             for name, linear in self._linears(0).items():
                 add_update(name, linear.weight.data, updates)
