@@ -19,7 +19,8 @@ def _own_cache(tmp_path_factory):
     """Tests never touch the user's cache. TENOR_TEST_CACHE keeps theirs between runs."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENOR_CACHE", os.environ.get("TENOR_TEST_CACHE") or str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("TENOR_MODELS", str(DATA / "models"))
+        if DATA.is_dir():
+            patch.setenv("TENOR_MODELS", str(DATA / "models"))
         yield
 
 
@@ -27,7 +28,7 @@ def _own_cache(tmp_path_factory):
 def data():
     if not DATA.is_dir():
         message = f"the real data is not at {DATA}; set TENOR_TEST_DATA"
-        pytest.fail(message) if os.environ.get("CI") == "true" else pytest.skip(message)
+        pytest.fail(message) if os.environ.get("TENOR_REQUIRE_DATA") else pytest.skip(message)
     return DATA
 
 

@@ -1,7 +1,7 @@
 """What a media extractor does."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -11,8 +11,10 @@ from tenor.data.fingerprint import Fingerprint
 if TYPE_CHECKING:
     from tenor.extractors.decoding import Clip
 
+Piece = TypeVar("Piece")
 
-class MediaExtractor:
+
+class MediaExtractor(Generic[Piece]):
     """Reading and encoding are apart, so that pieces of many short clips share one pass.
 
     Weights load on first use: a clip with no face never needs the face encoder.
@@ -24,10 +26,10 @@ class MediaExtractor:
         self.fingerprint = fingerprint
         self.device = device
 
-    def read(self, clip: "Clip") -> Iterator[np.ndarray]:
+    def read(self, clip: "Clip") -> Iterator[Piece]:
         """The clip's pieces, such as utterances or face crops. No pieces means that the modality is absent."""
         raise NotImplementedError
 
-    def encode(self, pieces: list[np.ndarray]) -> list[np.ndarray]:
+    def encode(self, pieces: list[Piece]) -> list[np.ndarray]:
         """Steps (steps, width) for each piece."""
         raise NotImplementedError

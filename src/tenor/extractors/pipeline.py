@@ -4,57 +4,36 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import polars as pl
 import torch
 
-from tenor.data.fingerprint import Fingerprint, digest
+from tenor.data.fingerprint import Fingerprint
 from tenor.data.readers.manifest import MEDIA
 from tenor.data.sequences import Sequences, mean_step
 from tenor.data.store import ERROR_COLUMN, Store, concatenate
-from tenor.extractors.cache import FeatureCache, open_cache
-from tenor.extractors.recipes import TRANSCRIBER, Recipe, media_extractor
+from tenor.extractors.clip_features import NOTHING, STAGE_COLUMN, TRANSCRIBED, clip_of, clip_steps
+from tenor.extractors.recipes import Recipe
+from tenor.extractors.sound import words
 from tenor.extractors.sound.listening import Listening
 from tenor.extractors.text.backbone import Updates
 from tenor.extractors.text.encoder import MAX_CHARACTERS, encode_texts
 from tenor.system.cluster import Cluster
 from tenor.system.errors import PretrainedUnavailable, UnreadableMedia
-from tenor.system.progress import log, progress
+from tenor.system.progress import log
 
 if TYPE_CHECKING:
     from tenor.extractors.decoding import Clip
 
-# The manifest columns that an extractor reads, in order of preference.
-_READS = {
-    "transcript": ("audio", "video"),
-    "voice": ("audio", "video"),
-    "librosa": ("audio", "video"),
-    "face": ("video", "image"),
-    "picture": ("image",),
-}
 _CLIPS_PER_PIECE, _TEXTS_PER_PIECE = 16, 1024
-_HAS_FEATURES = "tenor_has_features"
 
 T = TypeVar("T")
 
 
-def _has_media(samples: pl.DataFrame) -> bool:
-    return any(column in samples.columns for column in MEDIA)
-
-
-def _clip(row: dict[str, Any], columns: Sequence[str]) -> "Clip | None":
-    column = next((column for column in columns if row.get(column)), None)
-    if column is None:
-        return None
-    from tenor.extractors.decoding import Clip
-
-    if column == "image" or (column == "audio" and row.get("audio_is_cut") is True):
-        return Clip(row[column], still=column == "image")
-    half = row.get("picture_half") if columns[0] == "video" else None
-    return Clip(row[column], row.get("start") or 0.0, row.get("end"), half)
+def _has_media(samples: pl.DataFrame, columns: Sequence[str] = MEDIA) -> bool:
+    return any(column in samples.columns and samples[column].count() for column in columns)
 
 
 @dataclass(frozen=True)
@@ -72,7 +51,7 @@ class Extraction:
     def run(self, store: Store, recipe: Recipe) -> Store:
         """Add the recipe's modalities. A row whose input can't be read gets an error and no features.
 
-        A long recording without text or label gets a row per segment.
+        Recordings are first cut into rows, as by `cut`.
         """
         if not recipe:
             return store
@@ -81,7 +60,8 @@ class Extraction:
         unavailable: dict[str, str] = {}
 
         def parts() -> Iterator[Store]:
-            for part, left_out in self._each(partial(_extract, replace(self, cluster=None), recipe), raw, "Extracting"):
+            most = _CLIPS_PER_PIECE if _has_media(raw) else _TEXTS_PER_PIECE
+            for part, left_out in self.share_out(partial(_extract, recipe), raw, "Extracting", most):
                 unavailable.update(left_out)
                 yield part
 
@@ -98,45 +78,33 @@ class Extraction:
         )
         return replace(store, samples=samples, features=features, fingerprints=store.fingerprints | made.fingerprints)
 
-    def _each(self, work: Callable[[pl.DataFrame], T], samples: pl.DataFrame, description: str) -> Iterator[T]:
-        """All samples in one piece, or on a cluster in pieces that are quick to redo."""
-        if self.cluster is None:
-            return iter([work(samples)])
-        most = _CLIPS_PER_PIECE if _has_media(samples) else _TEXTS_PER_PIECE
-        size = int(np.clip(len(samples) / (4 * self.cluster.workers), 1, most))
-        return self.cluster.map(work, samples.iter_slices(size), description)
-
     def cut(self, store: Store) -> Store:
-        """The rows that `run` gives, without their features. `run` cuts none of them again, alone or together."""
-        if not _has_media(store.samples):
+        """The rows that `run` gives, without their features. `run` cuts none of them again, alone or together.
+
+        A conversation, or a long recording, without text or label gets a row per turn or sentence, with its text.
+        """
+        if not _has_media(store.samples, ("audio", "video")):
             return store
-        marked = store.samples.with_columns(pl.Series(_HAS_FEATURES, store.has_any()))
-        spans = list(chain.from_iterable(self._each(_spans, marked, "Finding pauses")))
-        if all(len(parts) == 1 for parts in spans):
-            return store
-        store = store.select(np.arange(len(store)).repeat([len(parts) for parts in spans]))
-        starts, ends = zip(*chain.from_iterable(spans), strict=True)
-        times = {"start": pl.Series(starts, dtype=pl.Float64), "end": pl.Series(ends, dtype=pl.Float64)}
-        return replace(store, samples=store.samples.with_columns(**times))
+        from tenor.extractors.cutting import cut_recordings
+
+        return cut_recordings(store, self)
+
+    def share_out(
+        self, work: "Callable[[Extraction, Any], T]", items: Any, description: str, most: int = _CLIPS_PER_PIECE
+    ) -> Iterator[T]:
+        """Work on a list or a table in one piece, or on a cluster in pieces that are quick to redo."""
+        if self.cluster is None:
+            return iter([work(self, items)])
+        size = int(np.clip(len(items) / (4 * self.cluster.workers), 1, most))
+        pieces = (items[start : start + size] for start in range(0, len(items), size))
+        return self.cluster.map(partial(_on_worker, work, self, self.cluster), pieces, description)
 
 
-def _spans(samples: pl.DataFrame) -> list[list[tuple[float | None, float | None]]]:
-    """Each row's own start and end, or its segments' if it is a long recording about which nothing is known."""
-    from tenor.extractors.sound.speech import segments
-
-    spans: list[list[tuple[float | None, float | None]]] = []
-    for row in progress(samples.iter_rows(named=True), "Finding pauses", len(samples)):
-        clip = _clip(row, ("audio", "video"))
-        whole = row.get("text") or row.get("label") is not None or row[_HAS_FEATURES]
-        try:
-            parts = [] if whole or clip is None else segments(clip)
-        except UnreadableMedia:
-            parts = []  # the extractors meet the same error and report it
-        spans.append([(p.start, p.end) for p in parts] if len(parts) > 1 else [(row.get("start"), row.get("end"))])
-    return spans
+def _on_worker(work: Callable[[Extraction, Any], T], how: Extraction, cluster: Cluster, piece: Any) -> T:
+    return work(replace(how, device=cluster.own_device(), cluster=None), piece)
 
 
-def _extract(how: Extraction, recipe: Recipe, samples: pl.DataFrame) -> tuple[Store, dict[str, str]]:
+def _extract(recipe: Recipe, how: Extraction, samples: pl.DataFrame) -> tuple[Store, dict[str, str]]:
     work = _Pass(how)
     return work.run(Store(samples, {}, {}), recipe), work.left_out
 
@@ -152,9 +120,10 @@ class _Pass:
     def run(self, store: Store, recipe: Recipe) -> Store:
         has_media = _has_media(store.samples)
         for modality, fingerprint in recipe.items():
-            if fingerprint.extractor == "text" and has_media:
+            if fingerprint.extractor == "text" and _has_media(store.samples, ("audio", "video")):
+                transcriber = self.how.listening.transcription()
                 with self._optional("transcripts"):
-                    store = self._transcribe(store)
+                    store = self._transcribe(store, transcriber)
             with self._optional(modality):
                 if fingerprint.extractor == "text":
                     sequences = self._text(store, fingerprint)
@@ -188,64 +157,26 @@ class _Pass:
         )
 
     def _clips(self, store: Store, fingerprint: Fingerprint) -> "list[Clip | None]":
-        return [_clip(row, _READS[fingerprint.extractor]) for row in store.samples.iter_rows(named=True)]
+        rows = enumerate(store.samples.iter_rows(named=True))
+        return [None if index in self._errors else clip_of(row, fingerprint.extractor) for index, row in rows]
 
-    def _transcribe(self, store: Store) -> Store:
-        texts = store.texts
-        clips = [None if text else clip for text, clip in zip(texts, self._clips(store, TRANSCRIBER), strict=True)]
-        heard = [" ".join(said.tobytes().decode().split()) for said in self._media(clips, TRANSCRIBER)]
-        if not any(heard):
+    def _transcribe(self, store: Store, transcriber: Fingerprint) -> Store:
+        texts, stages = store.texts, store.column(STAGE_COLUMN)
+        clips = [
+            None if text or stage == TRANSCRIBED else clip
+            for text, stage, clip in zip(texts, stages, self._clips(store, transcriber), strict=True)
+        ]
+        heard = [words.from_bytes(steps) for steps in self._media(clips, transcriber)]
+        words.report_doubts([(clip, passages) for clip, passages in zip(clips, heard, strict=True) if clip])
+        said = [words.text_of(words.words_of(passages)) for passages in heard]
+        if not any(said):
             return store
-        texts = [text or said or None for text, said in zip(texts, heard, strict=True)]
+        texts = [text or transcript for text, transcript in zip(texts, said, strict=True)]
         return replace(store, samples=store.samples.with_columns(text=pl.Series(texts, dtype=pl.String)))
 
     def _media(self, clips: "list[Clip | None]", fingerprint: Fingerprint) -> Iterator[np.ndarray]:
-        """Each clip's steps, which are empty where the modality is absent."""
-        nothing = np.zeros(0, np.uint8)
-        keys: dict[int, str] = {}
-        with open_cache(self.how.cached) as cache:
-            for row, clip in enumerate(progress(clips, "Reading files")):
-                if clip is not None and row not in self._errors:
-                    try:
-                        keys[row] = digest(fingerprint.key, clip.identity())
-                    except UnreadableMedia as error:
-                        self._errors[row] = str(error)
-            new = {key: clip for row, key in keys.items() if key not in cache and (clip := clips[row])}
-            failures = self._fill(cache, new, fingerprint) if new else {}
-            for row in range(len(clips)):
-                if keys.get(row) in failures:
-                    self._errors[row] = failures[keys[row]]
-                steps = cache.get(keys[row]) if row in keys else None
-                yield nothing if steps is None else steps
-
-    def _fill(self, cache: FeatureCache, clips: "dict[str, Clip]", fingerprint: Fingerprint) -> dict[str, str]:
-        """Extract into the cache, which a clip enters only whole. Returns the errors by key."""
-        extractor = media_extractor(fingerprint, self.how.device)
-        waiting: list[tuple[str, np.ndarray]] = []
-        encoded: dict[str, list[np.ndarray]] = {}
-        finished: list[str] = []
-        failures = {}
-
-        def flush() -> None:
-            for (key, _), steps in zip(
-                waiting, extractor.encode([p for _, p in waiting]) if waiting else [], strict=True
-            ):
-                encoded[key].append(steps)
-            cache.put({key: np.concatenate(encoded.pop(key) or [np.zeros(0, np.uint8)]) for key in finished})
-            waiting.clear()
-            finished.clear()
-
-        with progress(None, f"Extracting {fingerprint.extractor}", len(clips)) as bar:
-            for key, clip in clips.items():
-                encoded[key] = []
-                try:
-                    for piece in extractor.read(clip):
-                        if len(waiting) >= extractor.batch_size:
-                            flush()
-                        waiting.append((key, piece))
-                    finished.append(key)
-                except UnreadableMedia as error:
-                    failures[key] = str(error)
-                bar.update()
-            flush()
-        return failures
+        """Each clip's steps, which are empty where the modality is absent or the clip can't be read."""
+        for row, steps in enumerate(clip_steps(clips, fingerprint, self.how.device, self.how.cached)):
+            if isinstance(steps, UnreadableMedia):
+                self._errors[row] = str(steps)
+            yield NOTHING if isinstance(steps, UnreadableMedia) else steps

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from tenor.system.device import choose_device
 from tenor.system.errors import TenorError, extra
 from tenor.system.progress import progress
 
@@ -49,8 +50,14 @@ class Cluster:
                 ray.init(where, logging_level=logging.ERROR, **options)
             except (OSError, ValueError, RuntimeError) as error:
                 raise TenorError(f"Could not join the Ray cluster at {where}: {error}") from error
-        resources, on_gpu = ray.cluster_resources(), device.type == "cuda"
+        resources = ray.cluster_resources()
+        # This machine's device says nothing of the workers', unless it was chosen over a GPU that is here.
+        on_gpu = "GPU" in resources and (device.type == "cuda" or not torch.cuda.is_available())
         return cls(max(int(resources.get("GPU" if on_gpu else "CPU", 1)), 1), int(on_gpu))
+
+    def own_device(self) -> torch.device:
+        """Call it in a worker."""
+        return choose_device(None if self.gpus else "cpu")
 
     def map(self, work: Callable[[Piece], Result], pieces: Iterable[Piece], description: str) -> Iterator[Result]:
         import ray

@@ -11,6 +11,13 @@ class TenorError(Exception):
 class UnreadableMedia(TenorError):
     """One media file can't be used. Other rows are not affected."""
 
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return f"Could not read {self.path}: {self.cause.rstrip('.')}."
+
 
 class PretrainedUnavailable(TenorError):
     """A pretrained file is not on this machine and could not be fetched."""

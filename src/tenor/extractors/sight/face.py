@@ -22,6 +22,7 @@ _YUNET = (
 )
 _SEARCH_SIDE, _BORDER = 320, 32
 _FRAMES_PER_CHOICE = 60
+_MOSTLY = 0.75
 # The framing and size of FER2013's faces, so that what is learned on them carries over to video.
 _CROP_SIDE, _CROP_SCALE = 48, 1.12
 _BANDS = ((2, 4), (4, 5), (5, 6), (6, 7))  # rows of the 8 × 8 patches
@@ -56,13 +57,16 @@ def follow_main_face(frames: list[list[Face]]) -> list[Face]:
     return [chosen[index] for index in sorted(chosen)]
 
 
+def lone_faces(frames: list[list[Face]]) -> list[Face]:
+    """The faces that are alone in view; none if company is common, since the other face was then only missed."""
+    seen = [faces for faces in frames if faces]
+    alone = [faces[0] for faces in seen if len(faces) == 1]
+    return alone if len(alone) >= _MOSTLY * len(seen) else []
+
+
 class FaceExtractor(PictureExtractor):
     batch_size = 16
     model_class = "Dinov2Model"
-
-    @cached_property
-    def _layers(self) -> torch.nn.ModuleList:
-        return self._encoder.encoder.layer[: self.fingerprint.options["layers"]]
 
     def _embed(self, pixels: Tensor) -> Tensor:
         """The mean patch of four bands down the middle of the face: eyes, nose, mouth and chin.
@@ -70,17 +74,16 @@ class FaceExtractor(PictureExtractor):
         An expression is a matter of where things are, which the class token and the overall mean lose.
         """
         # Crops are grey, so ImageNet's three channels share one scaling.
-        states = self._encoder.embeddings((pixels - 0.45) / 0.226)
-        for layer in self._layers:
-            states = layer(states)
-        patches = self._encoder.layernorm(states[:, 1:]).unflatten(1, (8, 8))[:, :, 2:6]
+        states = self._encoder(pixel_values=(pixels - 0.45) / 0.226).last_hidden_state
+        patches = states[:, 1:].unflatten(1, (8, 8))[:, :, 2:6]
         return torch.cat([patches[:, top:bottom].mean((1, 2)) for top, bottom in _BANDS], 1)
 
     @cached_property
     def _detector(self) -> Any:
-        path = pretrained.single_file(*_YUNET)
+        # As bytes, because on Windows OpenCV can't open a path with letters beyond ASCII.
+        network = np.fromfile(pretrained.single_file(*_YUNET), np.uint8)
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
-        return cv2.FaceDetectorYN.create(str(path), "", (_SEARCH_SIDE, _SEARCH_SIDE), 0.7)
+        return cv2.FaceDetectorYN.create("onnx", network, network[:0], (_SEARCH_SIDE, _SEARCH_SIDE), 0.7)
 
     def find(self, frame: np.ndarray) -> list[Face]:
         scale = min(_SEARCH_SIDE / max(frame.shape[:2]), 3.5)
@@ -107,4 +110,5 @@ class FaceExtractor(PictureExtractor):
     def read(self, clip: Clip) -> Iterator[np.ndarray]:
         found = map(self.find, decoding.frames(clip, min(self.fingerprint.options["per_second"], 30)))
         while frames := list(islice(found, _FRAMES_PER_CHOICE)):
-            yield from (self._square(face.crop) for face in follow_main_face(frames))
+            faces = lone_faces(frames) if clip.lone_face else follow_main_face(frames)
+            yield from (self._square(face.crop) for face in faces)

@@ -14,13 +14,15 @@ from tenor.extractors.base import MediaExtractor
 from tenor.extractors.decoding import Clip
 
 
-class PictureExtractor(MediaExtractor):
+class PictureExtractor(MediaExtractor[np.ndarray]):
     batch_size = 4
     model_class: ClassVar[str] = "SiglipVisionModel"
 
     @cached_property
     def _encoder(self) -> Any:
-        return pretrained.load_transformers(self.model_class, pretrained.model_folder(self.fingerprint)).to(self.device)
+        folder, layers = pretrained.model_folder(self.fingerprint), self.fingerprint.options.get("layers")
+        lower_part = {"num_hidden_layers": layers} if layers else {}
+        return pretrained.load_transformers(self.model_class, folder, **lower_part).to(self.device)
 
     def _square(self, pixels: np.ndarray) -> np.ndarray:
         side = min(int(self.fingerprint.options["side"]), 512)

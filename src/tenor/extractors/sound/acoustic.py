@@ -14,7 +14,7 @@ from tenor.extractors.sound import speech
 _RATE, _HOP = 22_050, 512
 
 
-class AcousticExtractor(MediaExtractor):
+class AcousticExtractor(MediaExtractor[np.ndarray]):
     def read(self, clip: Clip) -> Iterator[np.ndarray]:
         for segment in speech.segments(clip):
             samples = np.concatenate([np.zeros(0, np.float32), *decoding.sound(segment, _RATE)])

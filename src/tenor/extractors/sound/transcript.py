@@ -1,43 +1,49 @@
-"""Transcripts by Whisper, with the language detected."""
+"""Transcripts by Whisper. What it loops on, has no room for, or passes over is heard again in smaller parts."""
 
-import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-import torch
 from tokenizers import Tokenizer
 
 from tenor.extractors import pretrained
 from tenor.extractors.base import MediaExtractor
-from tenor.extractors.decoding import SAMPLE_RATE, Clip
-from tenor.extractors.sound import speech
+from tenor.extractors.decoding import Clip
+from tenor.extractors.sound import greedy, speech
+from tenor.extractors.sound.greedy import Decoded
+from tenor.extractors.sound.speech import FRAME_RATE, Utterance
 from tenor.extractors.sound.whisper import Whisper, load_whisper
+from tenor.extractors.sound.words import Passage, Word, to_bytes
 
 _FULL_WINDOW = 30
 # Whisper learned on 30 s windows. It copes with shorter ones that end in enough silence.
 _WINDOWS = (8, 12, 20, _FULL_WINDOW)
 _TRAILING_SILENCE = 3
-_TOKENS_PER_SECOND = 12
+# Mean log-probabilities of a transcript's tokens.
+_WORTH_A_FULL_WINDOW, _UNSURE = -0.8, -1.0
+_SHORTEST_TO_HALVE = 3.0  # seconds
+_LONGEST_WORD = 0.8  # seconds of speech; where more goes by without a token, something was passed over
+_WORD_ENDING = 0.25  # seconds that a word may last after its last token
+_FIRST_UNSPACED = "\N{THAI CHARACTER KO KAI}"  # in Unicode, the scripts without spaces come from here on
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    text: str
-    ended: bool
-    confidence: float  # mean log-probability of the tokens
-
-    @property
-    def loops(self) -> bool:
-        encoded, words = self.text.encode(), self.text.casefold().split()
-        said_twice = len(words) >= 4 and len(set(pairwise(words))) <= 0.6 * len(words)
-        return not self.ended or said_twice or len(encoded) > 2.4 * len(zlib.compress(encoded))
+def _says_it_twice(tokens: list[int]) -> bool:
+    return len(tokens) >= 6 and len(set(pairwise(tokens))) <= 0.6 * len(tokens)
 
 
-class Transcriber(MediaExtractor):
-    """Its "steps" are the transcript's UTF-8 bytes, so that it shares the extractors' cache and driver."""
+def _passed_over(piece: Utterance, words: list[Word]) -> Iterator[Utterance]:
+    """The stretches of speech that have no words. Whisper skips what is said in another language, for one."""
+    ends = [piece.start, *(word.last + _WORD_ENDING for word in words)]
+    starts = [*(word.first for word in words), piece.start + piece.seconds]
+    for end, start in zip(ends, starts, strict=True):
+        part = piece.part(*(round((time - piece.start) * FRAME_RATE) for time in (end, start)))
+        if (part.chances > speech.SPEECH).sum() > _LONGEST_WORD * FRAME_RATE:
+            yield part
+
+
+class Transcriber(MediaExtractor[Utterance]):
+    """Its "steps" are the bytes of passages, so that it shares the extractors' cache and driver."""
 
     batch_size = 4
 
@@ -49,53 +55,64 @@ class Transcriber(MediaExtractor):
     def _tokenizer(self) -> Tokenizer:
         return Tokenizer.from_file(str(self._whisper.folder / "tokenizer.json"))
 
-    def read(self, clip: Clip) -> Iterator[np.ndarray]:
+    def read(self, clip: Clip) -> Iterator[Utterance]:
         return speech.utterances(clip)
 
-    @torch.inference_mode()
-    def encode(self, pieces: list[np.ndarray]) -> list[np.ndarray]:
-        needed = [len(samples) / SAMPLE_RATE + _TRAILING_SILENCE for samples in pieces]
-        windows = [next((window for window in _WINDOWS if window >= seconds), _FULL_WINDOW) for seconds in needed]
-        texts = [""] * len(pieces)
+    def encode(self, pieces: list[Utterance]) -> list[np.ndarray]:
+        attempts = self._decode(pieces, insist=True)
+        return [to_bytes(self._passages(piece, attempt)) for piece, attempt in zip(pieces, attempts, strict=True)]
+
+    def _decode(self, pieces: list[Utterance], insist: bool = False) -> list[Decoded]:
+        """Each in the shortest window that fits. With `insist`, a doubtful result is redone in the full one."""
+        needed = [min(piece.seconds + _TRAILING_SILENCE, _FULL_WINDOW) for piece in pieces]
+        windows = [next(window for window in _WINDOWS if window >= seconds) for seconds in needed]
+        language, attempts = self.fingerprint.options.get("language"), {}
         for window in _WINDOWS:
-            members = [index for index, chosen in enumerate(windows) if chosen == window]
-            attempts = self._transcribe([pieces[index] for index in members], window) if members else []
-            for index, attempt in zip(members, attempts, strict=True):
-                if window < _FULL_WINDOW and (attempt.loops or attempt.confidence < -0.8):
-                    windows[index] = _FULL_WINDOW
-                elif attempt.ended and attempt.confidence > -1.5:
-                    texts[index] = attempt.text
-        return [np.frombuffer(f"{text} ".encode(), np.uint8) for text in texts]
+            if members := [index for index, chosen in enumerate(windows) if chosen == window]:
+                decoded = greedy.decode(self._whisper, [pieces[index].samples for index in members], window, language)
+                for index, attempt in zip(members, decoded, strict=True):
+                    attempts[index] = attempt
+                    is_sound = attempt.ended and attempt.confidence >= _WORTH_A_FULL_WINDOW
+                    if insist and (not is_sound or _says_it_twice(attempt.tokens)):
+                        windows[index] = _FULL_WINDOW
+        return [attempts[index] for index in range(len(pieces))]
 
-    def _transcribe(self, sounds: list[np.ndarray], window: int) -> list[_Attempt]:
-        """Greedy decoding. The sounds go together, because each step reads all the decoder's weights."""
-        model, config = self._whisper.model, self._whisper.model.generation_config
-        heard = torch.cat([self._whisper.encode([samples], window * SAMPLE_RATE) for samples in sounds])
-        cache = None
+    def _passages(self, piece: Utterance, attempt: Decoded) -> list[Passage]:
+        if attempt.ended:
+            passage = self._passage(piece, attempt)
+            skipped = [] if passage.doubt else list(_passed_over(piece, passage.words))
+            second = [self._passage(*pair) for pair in zip(skipped, self._decode(skipped, insist=True), strict=True)]
+            # What Whisper passes over, and can't make out by itself either, is most likely a laugh or a hum.
+            return [passage, *(found for found in second if not found.doubt)]
+        if piece.seconds < _SHORTEST_TO_HALVE:
+            return [self._passage(piece, attempt)]
+        frames = len(piece.chances)
+        middle = speech.clearest_pause(piece.chances, frames // 4, 3 * frames // 4)
+        halves = [piece.part(0, middle), piece.part(middle, frames)]
+        halves = [half for half in halves if (half.chances > speech.SPEECH).any()]
+        return [passage for pair in zip(halves, self._decode(halves), strict=True) for passage in self._passages(*pair)]
 
-        def step(tokens: torch.Tensor) -> torch.Tensor:
-            nonlocal cache
-            output = model.model.decoder(tokens, encoder_hidden_states=heard, cache=cache, use_cache=True)
-            cache = output.cache
-            return model.proj_out(output.last_hidden_state[:, -1])
+    def _passage(self, piece: Utterance, attempt: Decoded) -> Passage:
+        if not attempt.ended:
+            return Passage([], attempt.language, attempt.language_chance, "looping")
+        words = self._words(attempt.tokens, (piece.start + attempt.moments).round(2).tolist())
+        return Passage(
+            words, attempt.language, attempt.language_chance, "unsure" if attempt.confidence < _UNSURE else None
+        )
 
-        def repeated(*tokens: int) -> torch.Tensor:
-            return torch.tensor([tokens] * len(sounds), device=self.device)
-
-        languages = torch.tensor(list(config.lang_to_id.values()), device=self.device)
-        language = languages[step(repeated(config.decoder_start_token_id))[:, languages].argmax(1, keepdim=True)]
-        tokens = torch.cat([language, repeated(config.task_to_id["transcribe"], config.no_timestamps_token_id)], 1)
-        end, suppressed = config.eos_token_id, torch.tensor(config.suppress_tokens, device=self.device)
-        limits = [min(10 + _TOKENS_PER_SECOND * len(samples) // SAMPLE_RATE, 400) for samples in sounds]
-        said: list[list[int]] = [[] for _ in sounds]
-        scores = [0.0] * len(sounds)
-        while active := [i for i, row in enumerate(said) if end not in row[-1:] and len(row) < limits[i]]:
-            logits = step(tokens).index_fill_(1, suppressed, -torch.inf)[:, : end + 1]
-            best, tokens = logits.log_softmax(1).max(1, keepdim=True)
-            for index in active:
-                said[index].append(int(tokens[index]))
-                scores[index] += float(best[index])
-        return [
-            _Attempt(self._tokenizer.decode(row).strip(), row[-1] == end, score / len(row))
-            for row, score in zip(said, scores, strict=True)
-        ]
+    def _words(self, tokens: list[int], moments: list[float]) -> list[Word]:
+        words: list[Word] = []
+        first = 0
+        for last, moment in enumerate(moments):
+            text = self._tokenizer.decode(tokens[first : last + 1])
+            if text.endswith("\N{REPLACEMENT CHARACTER}"):
+                continue  # a token may hold only some of a character's bytes
+            is_spoken = any(map(str.isalnum, text))
+            if not words:
+                words.append(Word(f" {text}", moments[first], moment))
+            elif text.startswith(" ") or (is_spoken and words[-1].text[-1] >= _FIRST_UNSPACED):
+                words.append(Word(text, moments[first], moment))
+            else:
+                words[-1] = Word(words[-1].text + text, words[-1].first, moment if is_spoken else words[-1].last)
+            first = last + 1
+        return words

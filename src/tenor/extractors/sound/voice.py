@@ -18,7 +18,7 @@ from tenor.extractors.sound.whisper import Whisper, load_whisper
 _STATES_PER_STEP = 10
 
 
-class VoiceExtractor(MediaExtractor):
+class VoiceExtractor(MediaExtractor[np.ndarray]):
     @cached_property
     def _whisper(self) -> Whisper:
         return load_whisper(pretrained.model_folder(self.fingerprint), self.device)
@@ -26,8 +26,8 @@ class VoiceExtractor(MediaExtractor):
     def read(self, clip: Clip) -> Iterator[np.ndarray]:
         """Short, equal windows. The states encode their position, so their mean would drift with a clip's length."""
         longest = max(self.fingerprint.options["seconds"], 1) * SAMPLE_RATE
-        for samples in speech.utterances(clip):
-            yield from np.array_split(samples, -(-len(samples) // longest))
+        for utterance in speech.utterances(clip):
+            yield from np.array_split(utterance.samples, -(-len(utterance.samples) // longest))
 
     @torch.inference_mode()
     def encode(self, pieces: list[np.ndarray]) -> list[np.ndarray]:

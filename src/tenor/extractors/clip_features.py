@@ -1,0 +1,103 @@
+"""Running a media extractor over many clips, through the cache. One clip's error doesn't stop the others."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from tenor.data.fingerprint import Fingerprint, digest
+from tenor.extractors.cache import FeatureCache, open_cache
+from tenor.extractors.recipes import media_extractor
+from tenor.system.errors import UnreadableMedia
+from tenor.system.progress import progress
+
+if TYPE_CHECKING:
+    from tenor.extractors.decoding import Clip
+
+NOTHING = np.zeros(0, np.uint8)
+# The columns that cutting adds: a turn's own channel, and how far a row has come.
+CHANNEL_COLUMN, STAGE_COLUMN = "tenor_channel", "tenor_stage"
+CUT, TRANSCRIBED = "cut", "transcribed"
+# The manifest columns that an extractor reads, in order of preference.
+_READS = {
+    "transcript": ("audio", "video"),
+    "voice": ("audio", "video"),
+    "librosa": ("audio", "video"),
+    "face": ("video", "image"),
+    "picture": ("image",),
+}
+
+
+def clip_of(row: dict[str, Any], extractor: str) -> "Clip | None":
+    """What the extractor reads of a row."""
+    column = next((column for column in _READS[extractor] if row.get(column)), None)
+    if column is None:
+        return None
+    from tenor.extractors.decoding import Clip
+
+    if column == "image" or (column == "audio" and row.get("audio_is_cut") is True):
+        return Clip(row[column], still=column == "image")
+    span = row[column], row.get("start") or 0.0, row.get("end")
+    if extractor != "face":
+        return Clip(*span, channel=row.get(CHANNEL_COLUMN))
+    # A clip was framed on its speaker. In a turn of a longer recording, the largest face may be a listener's.
+    is_turn = row.get("speaker") is not None or row.get("end") is not None
+    return Clip(*span, half=row.get("picture_half"), lone_face=is_turn and not row.get("picture_half"))
+
+
+def clip_steps(
+    clips: "Sequence[Clip | None]", fingerprint: Fingerprint, device: torch.device, cached: bool
+) -> Iterator[np.ndarray | UnreadableMedia]:
+    """Each clip's steps, which are empty where the modality is absent, or else why it can't be read."""
+    keys: dict[int, str] = {}
+    unopened: dict[int, UnreadableMedia] = {}
+    for row, clip in enumerate(progress(clips, "Reading files")):
+        try:
+            if clip is not None:
+                keys[row] = digest(fingerprint.key, clip.identity())
+        except UnreadableMedia as error:
+            unopened[row] = error
+    with open_cache(cached) as cache:
+        new = {key: clip for row, key in keys.items() if key not in cache and (clip := clips[row])}
+        causes = _fill(cache, new, fingerprint, device) if new else {}
+        for row, clip in enumerate(clips):
+            if clip is None or row not in keys:
+                yield unopened.get(row, NOTHING)
+            elif keys[row] in causes:
+                yield UnreadableMedia(clip.path, causes[keys[row]])
+            else:
+                yield NOTHING if (steps := cache.get(keys[row])) is None else steps
+
+
+def _fill(
+    cache: FeatureCache, clips: "dict[str, Clip]", fingerprint: Fingerprint, device: torch.device
+) -> dict[str, str]:
+    """Extract into the cache, which a clip enters only whole. Returns the causes of errors by key."""
+    extractor = media_extractor(fingerprint, device)
+    waiting: list[tuple[str, Any]] = []
+    encoded: dict[str, list[np.ndarray]] = {}
+    finished: list[str] = []
+    causes = {}
+
+    def flush() -> None:
+        for (key, _), steps in zip(waiting, extractor.encode([p for _, p in waiting]) if waiting else [], strict=True):
+            encoded[key].append(steps)
+        cache.put({key: np.concatenate(encoded.pop(key) or [NOTHING]) for key in finished})
+        waiting.clear()
+        finished.clear()
+
+    with progress(None, f"Extracting {fingerprint.extractor}", len(clips)) as bar:
+        for key, clip in clips.items():
+            encoded[key] = []
+            try:
+                for piece in extractor.read(clip):
+                    if len(waiting) >= extractor.batch_size:
+                        flush()
+                    waiting.append((key, piece))
+                finished.append(key)
+            except UnreadableMedia as error:
+                causes[key] = error.cause
+            bar.update()
+        flush()
+    return causes

@@ -1,0 +1,64 @@
+"""Whose voice a window of speech is: the GE2E encoder (Wan et al. 2018), with Resemble AI's weights."""
+
+from functools import cache
+from itertools import groupby
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tenor.extractors import pretrained
+from tenor.extractors.decoding import SAMPLE_RATE
+
+# The package itself can't be a dependency, because one of its own needs a compiler.
+_WEIGHTS = (
+    "Resemblyzer==0.1.4",
+    "resemblyzer/pretrained.pt",
+    "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e",
+)
+_FFT, _HOP, _BANDS, WIDTH = 400, 160, 40, 256
+_LOUDNESS = 10 ** (-26 / 20)
+_WINDOWS_PER_PASS = 64
+
+
+class _Encoder(nn.Module):
+    filters: Tensor
+
+    def __init__(self) -> None:
+        from transformers.audio_utils import mel_filter_bank
+
+        super().__init__()
+        self.lstm = nn.LSTM(_BANDS, WIDTH, 3, batch_first=True)
+        self.linear = nn.Linear(WIDTH, WIDTH)
+        filters = mel_filter_bank(_FFT // 2 + 1, _BANDS, 0, SAMPLE_RATE / 2, SAMPLE_RATE, "slaney", "slaney")
+        self.register_buffer("filters", torch.from_numpy(filters).float(), persistent=False)
+
+    def forward(self, windows: Tensor) -> Tensor:
+        """(windows, samples) to unit vectors. It reads power and not its logarithm, so loudness is evened out."""
+        windows = windows * _LOUDNESS / windows.std(1, keepdim=True).clamp(min=1e-6)
+        hann = torch.hann_window(_FFT, device=windows.device)
+        power = torch.stft(windows, _FFT, _HOP, window=hann, return_complex=True).abs().square()
+        _, (hidden, _) = self.lstm(power.mT @ self.filters)
+        return F.normalize(self.linear(hidden[-1]).relu())
+
+
+@cache
+def _encoder(device: torch.device) -> _Encoder:
+    weights = torch.load(pretrained.file_in_wheel(*_WEIGHTS), "cpu", weights_only=True)["model_state"]
+    with torch.random.fork_rng([]):  # making layers draws random numbers, which a seeded training run would miss
+        encoder = _Encoder()
+    encoder.load_state_dict({name: weights[name] for name in encoder.state_dict()})
+    return encoder.to(device).eval()
+
+
+@torch.inference_mode()
+def voiceprints(windows: list[np.ndarray], device: torch.device) -> np.ndarray:
+    """(windows, WIDTH). Windows of one length share a pass."""
+    prints = np.zeros((len(windows), WIDTH), np.float32)
+    by_length = sorted(range(len(windows)), key=lambda index: len(windows[index]))
+    for _, alike in groupby(by_length, lambda index: len(windows[index])):
+        for members in torch.tensor(list(alike)).split(_WINDOWS_PER_PASS):
+            batch = torch.from_numpy(np.stack([windows[index] for index in members.tolist()]))
+            prints[members.numpy()] = _encoder(device)(batch.to(device)).cpu().numpy()
+    return prints

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+from conftest import ROOT
+from media_files import said, write_sound
+from synthetic import CPU
+
+import tenor
+from tenor.extractors import decoding, pretrained
+from tenor.extractors.decoding import Clip
+from tenor.extractors.recipes import TRANSCRIBER, media_extractor
+from tenor.extractors.sound import greedy, speech, words
+from tenor.extractors.sound.listening import Listening
+from tenor.extractors.sound.whisper import load_whisper
+
+
+def heard(path, fingerprint=TRANSCRIBER):
+    transcriber = media_extractor(fingerprint, CPU)
+    return words.from_bytes(np.concatenate(transcriber.encode(list(transcriber.read(Clip(str(path)))))))
+
+
+def test_decoding_equals_transformers():
+    whisper, samples = load_whisper(pretrained.model_folder(TRANSCRIBER), CPU), said("awful")
+    (ours,) = greedy.decode(whisper, [samples], 30, None)
+    config = whisper.model.generation_config
+    prompt = [config.decoder_start_token_id, config.lang_to_id["<|en|>"], config.task_to_id["transcribe"]]
+    tokens = torch.tensor([[*prompt, config.no_timestamps_token_id, *ours.tokens]])
+    mel = whisper._spectrogram(samples, sampling_rate=16_000, return_tensors="pt").input_features
+    logits = whisper.model(mel, decoder_input_ids=tokens).logits[0, len(prompt) :]
+    logits[:, config.suppress_tokens] = -torch.inf
+    best, expected = logits[:, : config.eos_token_id + 1].log_softmax(1).max(1)
+    assert [*ours.tokens, config.eos_token_id] == expected.tolist()
+    assert ours.confidence == pytest.approx(float(best.mean()), abs=1e-3)
+
+
+def test_moments_never_go_back():
+    attention = np.array([[0, 0.9, 0, 0], [0.6, 0, 0.4, 0], [0, 0, 0, 1]])
+    assert greedy.moments_in_order(attention).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "loops"),
+    [
+        ([9, *[1] * 16], True),
+        ([9, *range(20, 30), *range(20, 30), *range(20, 30)], True),
+        ([*range(20, 40), *range(20, 40)], False),
+        ([1, 2] * 4, False),
+    ],
+)
+def test_a_loop_is_more_than_saying_it_again(tokens, loops):
+    assert greedy.ends_in_a_loop(tokens) == loops
+
+
+def test_a_sentence_in_another_language_is_not_passed_over(data, tmp_path):
+    chinese = speech.levelled(np.concatenate(list(decoding.sound(Clip(str(data / "clips/sims_negative.mp4"))))))
+    both = np.concatenate([speech.levelled(said("clean")), np.zeros(4000), chinese])
+    text = words.text_of(words.words_of(heard(write_sound(tmp_path / "a.wav", both))))
+    assert "clean and fast" in text
+    assert "我不想" in text
+
+
+def pretend(monkeypatch, attempt):
+    """`attempt` gives, from a sound's seconds, whether its decoding ends and how confident it is."""
+
+    def decode(model, sounds, window, language):
+        moments = [np.arange(0, len(samples) / 16_000, 0.5) for samples in sounds]
+        return [greedy.Decoded([665] * len(m), m, *attempt(m[-1]), "en", 1.0) for m in moments]
+
+    monkeypatch.setattr(greedy, "decode", decode)
+
+
+def test_what_does_not_fit_the_decoder_is_heard_in_parts(monkeypatch):
+    pretend(monkeypatch, lambda seconds: (seconds < 5, -0.1))
+    passages = heard(ROOT / "examples/review.mp3")
+    assert {passage.doubt for passage in passages} == {None}
+    assert np.diff([0, *(word.first for word in words.words_of(passages)), 32]).max() < 1.5
+
+
+@pytest.mark.parametrize(("ends", "notice"), [(True, "may be wrong"), (False, "Left out words")])
+def test_an_unsure_transcript_is_kept_a_looping_one_is_not_and_both_are_reported(
+    ends, notice, monkeypatch, cli, fresh_cache, tiny_encoder
+):
+    pretend(monkeypatch, lambda _: (ends, -2.0))
+    for _ in ("made", "cached"):
+        notices = cli("extract", ROOT / "examples/spoken.mp3", "--text-encoder", tiny_encoder, "--out", "s", "--force")[
+            2
+        ]
+        assert notice in notices
+        assert "spoken.mp3" in notices
+        assert bool(tenor.Store.open("s").texts[0]) == ends
+
+
+def test_a_fixed_language_is_used_and_cached_apart(tmp_path):
+    german = Listening(language="de-AT").transcription()
+    assert german != TRANSCRIBER
+    assert heard(write_sound(tmp_path / "a.wav", said("awful")), german)[0].language == "de"
+
+
+def test_another_whisper_by_its_folder():
+    folder = str(pretrained.model_folder(TRANSCRIBER))
+    assert pretrained.model_folder(Listening(transcriber=folder).transcription()).samefile(folder)
+
+
+def test_wrong_options_are_refused(tiny_encoder):
+    with pytest.raises(tenor.TenorError, match=r"one of af, .*; not 'German'"):
+        Listening(language="German").transcription()
+    with pytest.raises(tenor.TenorError, match="is not a Whisper"):
+        Listening(transcriber=tiny_encoder).transcription()
+    for count in (0, 21, 1.5, "2"):
+        with pytest.raises(tenor.TenorError, match="whole number from 1 to 20"):
+            Listening(speakers=count)
