@@ -12,6 +12,7 @@ from tenor.data.readers.table import Table
 from tenor.system.errors import TenorError, some_of
 
 HEADER_WITHIN = 30
+_NO_HEADER = re.compile(r"sep=.?$|```|# \w+.*:")  # Excel's hint, a code fence, or a remark such as "# Exported: …"
 
 Cells = Sequence[str | None]
 
@@ -86,6 +87,8 @@ class Columns:
         row, below = rows[index], [cells for cells in rows[index + 1 :] if filled(cells)]
         if not below:
             return True
+        if _NO_HEADER.match(row[0] or ""):
+            return False
         if len(filled(row)) == 1 and not filled(rows[index + 1]) and self.recognised(below[0]):
             return False
         # pandas writes its row numbers under an empty name.

@@ -51,7 +51,7 @@ def _thread_messages(thread: dict[str, Any], name: str) -> Iterator[Message]:
 def messages(threads: Iterable[Any], origin: str) -> list[Message]:
     """A row per opening post, comment and review."""
     try:
-        rows = [row for n, t in enumerate(threads, 1) for row in _thread_messages(t, str(t.get("number", n)))]
+        rows = [row for n, t in enumerate(threads, 1) for row in _thread_messages(t, str(t.get("number") or n))]
         speakers = {row["speaker"] or "" for row in rows}
         bots = {name.removeprefix("app/") for name in speakers if _BOT.fullmatch(name)}
         return people_only(rows, lambda row: (row["speaker"] or "").removeprefix("app/") in bots, origin)

@@ -47,7 +47,7 @@ def _without_total(rows: Iterator[Row], origin: str) -> Iterator[Row]:
         last = row
     if last and _is_total(last[1]):
         log.info("%s: left out row %d, which is a total.", origin, last[0])
-    elif last:
+    elif last and filled(last[1]) != ["```"]:
         yield last
 
 

@@ -88,7 +88,7 @@ def _readable(text: str, names: dict[str, str]) -> str:
     # In Slack a quotation ends with its line, while in Markdown it runs on until an empty one.
     text = re.sub(r"(?m)^(&gt;.*\n)(?!&gt;|\n)", "\\1\n", text)
     return re.sub(
-        "&(amp|lt|gt);", lambda entity: html.unescape(entity[0]), re.sub(r"<([^<>|][^<>]*)>", reference, text)
+        "&(amp|lt|gt);", lambda entity: html.unescape(entity[0]), re.sub(r"<((?:[@!#]|\w+:)[^<>]*)>", reference, text)
     ).strip()
 
 
