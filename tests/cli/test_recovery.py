@@ -12,8 +12,10 @@ import polars as pl
 import pytest
 from PIL import Image
 from synthetic import make_store, small_model
+from word_model import word_model
 
 import tenor
+from tenor.data.readers.table import BATCH_ROWS
 from tenor.data.store import Store
 from tenor.system.files import atomic_write, write_text
 
@@ -82,6 +84,21 @@ def test_a_killed_extraction_picks_up_where_it_stopped(cli, tmp_path, fresh_cach
     assert cli(*arguments)[0] == 0
     assert sum(encoded) == 12_000 - done
     assert Store.open(tmp_path / "store").presence().all()
+
+
+def test_a_killed_prediction_leaves_no_output_and_resumes(cli, tmp_path, fresh_cache, tiny_encoder, monkeypatch):
+    from tenor.extractors.text.encoder import TextEncoder
+
+    word_model(tiny_encoder).save(tmp_path / "model")
+    many_texts(tmp_path, 7000)
+    arguments, before = ["predict", "m.csv", "--model", "model", "--out", "out.csv"], cached_entries(fresh_cache)
+    kill_when(lambda: cached_entries(fresh_cache) > before + BATCH_ROWS, *arguments)
+    done, encoded, encode = cached_entries(fresh_cache) - before, [], TextEncoder.encode
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "m.csv", "model"]
+    monkeypatch.setattr(TextEncoder, "encode", lambda self, texts: encoded.append(len(texts)) or encode(self, texts))
+    assert cli(*arguments)[0] == 0
+    assert sum(encoded) == 7000 - done
+    assert pl.read_csv(tmp_path / "out.csv")["score"].count() == 7000
 
 
 def test_two_processes_share_the_cache(tmp_path, fresh_cache, tiny_encoder):

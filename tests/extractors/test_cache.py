@@ -3,6 +3,7 @@ import time
 from contextlib import closing
 
 import numpy as np
+import pytest
 
 from tenor.extractors import cache as cache_module
 from tenor.extractors.cache import open_cache
@@ -20,6 +21,13 @@ def fill(*keys):
 def kept(*keys):
     with open_cache() as cache:
         return [key for key in keys if key in cache]
+
+
+@pytest.mark.parametrize("array", [np.zeros((0, 0), np.float32), np.zeros(0, np.uint8), np.arange(6.0).reshape(2, 3).T])
+def test_an_entry_comes_back_as_it_went_in(array):
+    with open_cache(lasting=False) as cache:
+        cache.put({"key": array})
+        np.testing.assert_array_equal(cache.get("key"), array, strict=True)
 
 
 def test_a_run_larger_than_the_cache_works_and_keeps_its_start_for_a_rerun(fresh_cache, monkeypatch):

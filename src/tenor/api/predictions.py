@@ -54,7 +54,10 @@ def scored_stores(
     batches = (read for source in sources for read in Input.to_score(source, reading, split))
     unavailable, has_scored, said = None, False, _SaidOnce()
     with progress(None, "Rows scored") as bar:
+        store = None
         for read in batches:
+            if store:  # an input of one batch needs no bar beside its extractors'
+                bar.update(len(store))
             log.addFilter(said)
             try:
                 store = features(scorer, read, extraction)
@@ -66,7 +69,6 @@ def scored_stores(
             finally:
                 log.removeFilter(said)
             has_scored |= bool(store.has_any().any())
-            bar.update(len(read.store))
             yield store
     if unavailable and not has_scored:
         raise unavailable

@@ -10,6 +10,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,6 +29,18 @@ CREATE INDEX IF NOT EXISTS uses_by_time ON uses (time);
 _STARTED = time.time()
 
 
+@lru_cache(maxsize=1024)
+def _layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    return np.lib.format.read_array_header_1_0(io.BytesIO(header))
+
+
+def _decoded(saved: bytes) -> np.ndarray:
+    """As `np.load`, whose time goes to parsing the same few headers again and again."""
+    start = 10 + int.from_bytes(saved[8:10], "little")
+    shape, is_fortran, dtype = _layout(saved[8:start])
+    return np.frombuffer(saved, dtype, offset=start).reshape(shape, order="F" if is_fortran else "C").copy()
+
+
 class FeatureCache:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -41,7 +54,7 @@ class FeatureCache:
         if found is None:
             return None
         self._read.add(key)
-        return np.load(io.BytesIO(found[0]), allow_pickle=False)
+        return _decoded(found[0])
 
     def put(self, entries: Mapping[str, np.ndarray]) -> None:
         with self._connection:

@@ -147,7 +147,11 @@ def read_manifest(table: Table, folder: Path | None, needs: Needs = Needs()) -> 
         new |= _times(table)
     classes = False
     if "label" in found and "label" in needs.parsed:
-        new["label"], classes = _labels(table)
+        try:
+            new["label"], classes = _labels(table)
+        except TenorError as error:
+            aside = option("columns", {"label": ""})
+            raise TenorError(f"{error} If the column isn't sentiment, set it aside with {aside}.") from error
     elif "label" in found and media:
         # A labelled recording is never cut. NaN says that there is a label, which was not read.
         is_filled = as_text(table.frame["label"]).str.strip_chars() != ""
