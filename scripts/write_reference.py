@@ -32,8 +32,11 @@ _READING = """Any mistake in a request or its input raises `tenor.TenorError`. `
 | `without=["vision"]` | `--without` |
 | `assume_same_features=True` | `--assume-same-features` |"""
 
+_FUNCTIONS = (
+    "load", "summary", "extract", "train", "adapt", "suggest", "evaluate", "benchmark", "serve", "inspect", "Stream",
+)  # fmt: skip
 _METHODS = {
-    "Model": ("predict", "save", "export", "describe"),
+    "Model": ("predict", "predict_batches", "save", "export", "describe"),
     "Stream": ("predict", "update", "reset"),
     "Store": ("open", "save", "split"),
 }
@@ -62,7 +65,7 @@ def _entry(name: str, target: Any) -> Iterator[str]:
 
 
 def _functions() -> Iterator[str]:
-    for name in ("load", "extract", "train", "adapt", "suggest", "evaluate", "benchmark", "serve", "inspect", "Stream"):
+    for name in _FUNCTIONS:
         yield from _entry(f"tenor.{name}", getattr(tenor, name))
     for owner, names in _METHODS.items():
         for name in names:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tenor.api.inspection import inspect
     from tenor.api.model import Model
     from tenor.api.stream import Stream
+    from tenor.api.summary import summary
     from tenor.api.training import train
     from tenor.benchmarking.runner import benchmark
     from tenor.data.store import Store
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Model", "Store", "Stream", "TenorError",
-    "adapt", "benchmark", "evaluate", "extract", "inspect", "load", "serve", "suggest", "train",
+    "adapt", "benchmark", "evaluate", "extract", "inspect", "load", "serve", "suggest", "summary", "train",
 ]  # fmt: skip
 
 _HOMES = {
@@ -28,6 +29,7 @@ _HOMES = {
     "benchmark": "benchmarking.runner",
     "inspect": "api.inspection",
     "serve": "serving",
+    "summary": "api.summary",
     "train": "api.training",
 }
 

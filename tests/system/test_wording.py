@@ -29,6 +29,14 @@ def test_each_interface_names_an_option_in_its_own_way(name, value, python, comm
     assert [contextvars.copy_context().run(worded, where) for where in ("command", "http")] == [command, http]
 
 
+def test_the_page_names_its_own_controls():
+    def worded():
+        interface.set("page")
+        return option("columns", {"text": "My view"}), option("sheet")
+
+    assert contextvars.copy_context().run(worded) == ("“My view” under “Column of texts”", "“Sheet”")
+
+
 def test_python_users_are_not_told_of_flags():
     with pytest.raises(tenor.TenorError, match=r"label_range=\(1, 5\)") as raised:
         tenor.train({"text": ["a", "b"], "label": [1, 5]})

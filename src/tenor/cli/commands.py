@@ -9,6 +9,7 @@ from tenor.cli.adapt import adapt
 from tenor.cli.predict import predict
 from tenor.cli.research import benchmark, evaluate, export, extract, inspect
 from tenor.cli.serve import serve
+from tenor.cli.summary import summary
 from tenor.cli.train import train
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -27,5 +28,5 @@ def _tenor(
     """Score the sentiment of text, speech, video and pictures, and adapt to new domains without labels."""
 
 
-for command in (predict, extract, train, adapt, evaluate, benchmark, serve, export, inspect):
+for command in (predict, summary, extract, train, adapt, evaluate, benchmark, serve, export, inspect):
     app.command()(command)

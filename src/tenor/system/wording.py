@@ -5,8 +5,24 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Literal
 
-Interface = Literal["python", "command", "http"]
+Interface = Literal["python", "command", "http", "page"]
 interface: ContextVar[Interface] = ContextVar("interface", default="python")
+
+# What pages call each modality, for readers who haven't met the field's terms.
+MODALITY_WORDS = {"text": "words", "audio": "voice", "vision": "face", "image": "picture"}
+# The label of the served page's control for each option.
+CONTROLS = {
+    "text_column": "Column of texts",
+    "time_column": "Column of dates",
+    "sheet": "Sheet",
+    "encoding": "Encoding",
+    "speakers": "Voices in one channel",
+    "language": "Spoken language",
+    "transcriber": "Transcriber",
+    "sentences": "A row per sentence",
+    "subtitles": "Choose files",
+    "by": "Compare by",
+}
 
 
 def option(name: str, value: object = None) -> str:
@@ -17,8 +33,18 @@ def option(name: str, value: object = None) -> str:
     if interface.get() == "command":
         return shlex.join(["--column" if name == "columns" else f"--{name.replace('_', '-')}", *words])
     if name == "columns" and isinstance(value, Mapping):
-        return "&".join(f"{field}_column={column}" for field, column in value.items())
-    return "&".join(f"{name}={word}" for word in words) or name
+        fields = [(f"{field}_column", str(column)) for field, column in value.items()]
+    else:
+        fields = [(name, word) for word in words]
+    if interface.get() == "http":
+        return "&".join(f"{field}={word}" for field, word in fields) or name
+    return " and ".join(_on_page(field, word) for field, word in fields) or _on_page(name)
+
+
+def _on_page(name: str, word: str = "") -> str:
+    control = f"“{CONTROLS.get(name, name.replace('_', ' '))}”"
+    is_placeholder = word in ("", "NAME", "FILE", "CODE", "N")
+    return control if is_placeholder else f"“{word}” under {control}"
 
 
 def _words(value: object) -> list[str]:
