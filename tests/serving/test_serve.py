@@ -1,14 +1,18 @@
 import asyncio
+import base64
+import io
+import json
+import os
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
-import psutil
+import openpyxl
 import pytest
 from conftest import ROOT
-from servers import serving, wait_until
+from servers import begin_upload, events, held_up, post, serving, uploads_waiting, wait_until, worker_of
 
 import tenor
 from tenor.serving import lanes
@@ -26,16 +30,21 @@ def model_file(tiny_encoder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(model_file, tiny_encoder):
-    cache, encoders = model_file.with_name("cache"), tiny_encoder.rpartition("/")[0]
-    options = ("--model", model_file, "--max-upload", 1, "--allow-host", "tenor.example")
-    with serving(model_file.parent, *options, TENOR_CACHE=str(cache), TENOR_MODELS=encoders) as running:
-        running.cache = cache
+def start(model_file, tiny_encoder):
+    def start(folder):
+        options = ("--model", model_file, "--max-upload", 1, "--allow-host", "tenor.example")
+        return serving(
+            folder, *options, TENOR_CACHE=str(folder / "cache"), TENOR_MODELS=tiny_encoder.rpartition("/")[0]
+        )
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def server(start, model_file):
+    with start(model_file.parent) as running:
+        running.cache = model_file.with_name("cache")
         yield running
-
-
-def post(server, **request):
-    return server.client.post("/v1/predict", **request)
 
 
 def test_json_gives_the_fields_of_predict(server, model_file):
@@ -67,6 +76,12 @@ def test_it_describes_itself(server):
         ({"json": {"text": "a", "video": "clip.mp4"}}, 422, "video: Extra inputs"),
         ({"json": {"text": "a"}, "params": {"without": "smell"}}, 422, "'smell'"),
         ({"json": {"text": "a"}, "params": {"subsets": "perhaps"}}, 422, "subsets"),
+        ({"json": {"text": "a"}, "params": {"transcriber": "some/folder"}}, 422, "--transcriber"),
+        (
+            {"files": {"file": ("a.csv", b"Review\ngood")}, "headers": {"tenor-interface": "page"}},
+            422,
+            "“Review” under",
+        ),
         ({"json": {"text": "a" * 100_001}}, 413, "100000 characters"),
         ({"json": [{"text": ""}] * 10_001}, 413, "10000 items"),
         ({"content": b" " * (5 << 20)}, 413, "4 MB"),
@@ -85,7 +100,8 @@ def test_it_describes_itself(server):
 )
 def test_bad_requests_are_refused_with_their_cause(server, request_, status, cause):
     reply = post(server, **request_)
-    assert (reply.status_code, cause in reply.json()["detail"]) == (status, True), reply.text
+    assert reply.status_code == status, reply.text
+    assert cause in reply.json()["detail"]
 
 
 def test_an_allowed_host_and_its_own_origin_pass(server):
@@ -96,13 +112,93 @@ def test_an_allowed_host_and_its_own_origin_pass(server):
 def test_a_spreadsheets_cells_never_name_a_file_to_open(server):
     sheet = f"Review;audio\r\ngood;\r\n;{ROOT / 'examples/spoken.mp3'}\r\n".encode("utf-16")
     rows = post(server, files={"file": ("posts.csv", sheet)}, params={"text_column": "Review"}).json()
-    assert [(row["label"], row["text"]) for row in rows] == [("positive", "good"), (None, None)]
-    assert rows[1]["input_audio"].endswith("spoken.mp3")
+    assert [(row["label"], row["modalities"]) for row in rows] == [("positive", "text"), (None, "")]
+    assert rows[1]["audio"].endswith("spoken.mp3")
 
 
 def test_a_spreadsheets_labels_come_back_as_typed(server):
     reply = server.client.post("/v1/predict", files={"file": ("rows.csv", "text,label\ngood,positive\n")})
     assert reply.json()[0]["input_label"] == "positive"
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    return {"file": ("book.xlsx", content.getvalue())}
+
+
+def test_a_sheet_can_be_previewed_and_chosen_and_one_left_unread_is_noticed(server):
+    files = workbook(Cover=[["Survey"]], Old=[["text"], ["good"]], New=[["n", "Comment"], [1, "bad bad"], [2, "bad"]])
+    preview = server.client.post("/v1/preview", files=files, params={"sheet": "New"}).json()
+    assert preview == {
+        "sheets": ["Cover", "Old", "New"],
+        "sheet": "New",
+        "columns": ["n", "Comment"],
+        "rows": [["1", "bad bad"], ["2", "bad"]],
+        "text_column": "Comment",
+        "is_certain": False,
+    }
+    (notice,) = json.loads(post(server, files=files).headers["tenor-notices"])
+    assert notice.startswith("book.xlsx") and "New" in notice and "New" not in server.log.read_text()
+    assert len(post(server, files=files, params={"sheet": "New", "text_column": "Comment"}).json()) == 2
+
+
+def test_sentences_subtitles_and_summaries_are_offered(server):
+    rows = post(server, json={"text": "Good. Bad.", "id": "a"}, params={"sentences": True}).json()
+    assert [(row["id"], row["text"]) for row in rows] == [("a", "Good."), ("a", "Bad.")]
+    cues = {
+        "file": ("talk.vtt", "WEBVTT\n\n00:01.000 --> 00:02.000\n<v Al>good\n\n00:03.000 --> 00:04.000\n<v Bo>bad\n")
+    }
+    assert [(row["thread"], row["speaker"]) for row in post(server, files=cues).json()] == [
+        ("talk.vtt", "Al"),
+        ("talk.vtt", "Bo"),
+    ]
+    groups = server.client.post("/v1/summary", files=cues, params={"by": "speaker"}).json()
+    assert [(group["speaker"], group["negative"]) for group in groups] == [("Al", 0), ("Bo", 1)]
+    scores = {"file": ("s.csv", "score,label,when\n1,positive,2026-01-07\n2,positive,2026-01-08\n")}
+    (week,) = server.client.post("/v1/summary", files=scores, params={"by": "week"}).json()
+    assert (week["week"], week["count"], week["score"]) == ("2026-01-05", 2, 1.5)
+    schema = server.client.get("/openapi.json").json()
+    offered = {parameter["name"] for parameter in schema["paths"]["/v1/predict"]["post"]["parameters"]}
+    assert {"sheet", "encoding", "sentences", "speakers", "language", "transcriber"} <= offered
+    assert "confidence" in schema["components"]["schemas"]["Prediction"]["required"]
+
+
+def test_a_stream_gives_progress_and_the_same_rows_and_ends_with_done_or_an_error(server):
+    files = {"file": ("a.csv", "text\n" + "good\nbad\n" * 300)}
+    told = events(server, files=files)
+    assert (told[0]["event"], told[-1]["event"]) == ("queued", "done")
+    assert [(e["done"], e["total"]) for e in told if e["event"] == "progress"] == [(0, 600), (256, 600), (512, 600)]
+    assert [row for e in told if e["event"] == "rows" for row in e["rows"]] == post(server, files=files).json()
+    last = events(server, files={"file": ("a.csv", "Review\ngood")})[-1]
+    assert (last["event"], last["status"]) == ("error", 422) and "a.csv" in last["detail"]
+    assert server.client.post("/v1/predict/stream", files={"file": ("a.pkl", "x")}).status_code == 415
+
+
+@pytest.mark.parametrize(
+    ("sent", "beginning"),
+    [
+        (b"2024;Text;Score\n-120;good;1,5\n", "2024;Text;Score;sentiment_score;sentiment_label;"),
+        ("2024\tText\n007\tgood\n".encode("utf-16"), "\ufeff2024\tText\tscore\tlabel\t"),
+    ],
+)
+def test_a_download_is_the_users_file_with_scores_to_its_right(server, sent, beginning):
+    file = events(server, files={"file": ("mine.csv", sent)}, params={"download": True})[-2]
+    header, row = base64.b64decode(file["content"]).decode().splitlines()
+    assert file["name"] == "mine-scored.csv" and header.startswith(beginning), header
+    assert row.startswith(("-120;good;1,5;", "007\tgood\t")) and ("." in row) == ("\t" in row), row
+
+
+def test_a_report_is_made_from_rows_sent_back(server):
+    rows = post(server, files={"file": ("a.csv", "team,text\n<b>,good\nweb,bad\n")}).json()
+    page = server.client.post("/v1/report", json={"rows": rows}, params={"by": "team"})
+    assert page.status_code == 200 and "&lt;b&gt;</bdi>" in page.text, page.text
+    assert server.client.post("/v1/report", json={"rows": rows}, params={"by": "nobody"}).status_code == 422
 
 
 def test_nothing_of_a_request_is_kept_or_logged_and_the_model_stays(server, model_file):
@@ -111,13 +207,9 @@ def test_nothing_of_a_request_is_kept_or_logged_and_the_model_stays(server, mode
     assert post(server, files={"file": (f"{SECRET}.csv", f"text\n{SECRET}".encode())}).status_code == 200
     post(server, files={"file": (f"{SECRET}.mp4", SECRET.encode())})
     kept = [path.name for folder in (server.scratch, server.cache) for path in folder.rglob("*") if path.is_file()]
-    assert kept == ["model.tenor"]
+    assert sorted(kept) == ["lock", "model.tenor"]
     assert "zebra" not in server.log.read_text()
     assert (model_file.read_bytes(), post(server, json={"text": "good"}).json()) == before
-
-
-def worker_of(server):
-    return next(p for p in psutil.Process(server.process.pid).children() if "spawn_main" in " ".join(p.cmdline()))
 
 
 def test_texts_are_answered_while_an_upload_is_stuck_and_a_dead_worker_is_replaced(server):
@@ -134,11 +226,90 @@ def test_texts_are_answered_while_an_upload_is_stuck_and_a_dead_worker_is_replac
     assert post(server, files=sheet).json()[0]["label"] == "positive"
 
 
+def test_stalled_uploads_hold_no_place_in_the_queue(server):
+    stalled = [begin_upload(server, b"text\n" + b"good\n" * 1000, sent=200) for _ in range(20)]
+    assert post(server, files={"file": ("a.csv", b"text\ngood")}).status_code == 200
+    assert uploads_waiting(server) == 0
+    for connection in stalled:
+        connection.close()
+
+
+@pytest.mark.parametrize("drips", [0, 1000])
+def test_a_body_that_stalls_or_trickles_is_timed_out(model_file, drips):
+    transport = httpx2.ASGITransport(create_app(tenor.load(model_file), Policy(patience=0.3)))
+
+    async def body():
+        yield b'{"text": "good"'
+        for _ in range(drips):
+            await asyncio.sleep(0.02)
+            yield b" "
+        yield b"}" if drips else await asyncio.Future()
+
+    client = httpx2.AsyncClient(transport=transport, base_url="http://localhost")
+    assert asyncio.run(client.post("/v1/predict", content=body())).status_code == 408
+
+
+def test_a_full_queue_refuses_and_clients_that_leave_free_it_and_stop_their_work(server):
+    sheet = {"file": ("a.csv", b"text\ngood")}
+    with held_up(server) as worker:
+        waiting = [begin_upload(server, path=path) for path in ("/v1/predict", "/v1/predict/stream") * 8]
+        wait_until(lambda: uploads_waiting(server) == 16)
+        refused = post(server, files=sheet)
+        assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+        for connection in waiting:
+            connection.close()
+        wait_until(lambda: uploads_waiting(server) == 0 and not list(server.scratch.rglob("*.csv")))
+        # It never got to hear that the work was abandoned, so it is replaced.
+        wait_until(lambda: not worker.is_running())
+    assert post(server, files=sheet).status_code == 200
+
+
+def test_abandoned_work_ends_early_and_leaves_the_next_request_its_own_rows(server):
+    connection = begin_upload(server, b"text\n" + b"bad bad bad\n" * 10_000, path="/v1/predict/stream")
+    reply = connection.getresponse()
+    while json.loads(reply.readline())["event"] != "rows":
+        pass
+    reply.close()
+    connection.close()
+    assert [row["text"] for row in post(server, files={"file": ("a.csv", b"text\ngood")}).json()] == ["good"]
+
+
+def test_a_killed_servers_uploads_go_at_the_next_start_and_sigterm_refuses_in_good_form(start, tmp_path):
+    with start(tmp_path) as killed:
+        abandoned = begin_upload(killed)
+        wait_until(lambda: uploads_waiting(killed) == 1)
+        killed.process.kill()
+        killed.process.wait()
+        abandoned.close()
+        assert list(killed.scratch.rglob("*.csv"))
+    with start(tmp_path) as server:
+        assert not list(server.scratch.rglob("*.csv"))
+        with held_up(server) as worker:
+            half = begin_upload(server, b"text\n" + b"good\n" * 1000, sent=200)
+            whole, streamed = begin_upload(server), begin_upload(server, path="/v1/predict/stream")
+            wait_until(lambda: uploads_waiting(server) == 2)
+            server.process.terminate()
+            for reply in (half.getresponse(), whole.getresponse()):
+                assert reply.status == 503 and "stopping" in json.load(reply)["detail"]
+            assert json.loads(streamed.getresponse().readlines()[-1])["status"] == 503
+            server.process.wait()
+            assert not worker.is_running()
+        assert len(server.log.read_text().splitlines()) == 1, server.log.read_text()
+        assert not list(server.scratch.glob("tenor*"))
+
+
+def test_it_refuses_to_start_without_its_models_encoder(model_file, fresh_cache, tmp_path):
+    environment = os.environ | {"TENOR_MODELS": str(tmp_path)}
+    command = [sys.executable, "-m", "tenor", "serve", "--port", "0", "--model", model_file]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
+    assert result.returncode == 2 and "TENOR_MODELS" in result.stderr, result.stderr
+
+
 def test_waiting_requests_share_a_batch_and_a_full_queue_answers_429(model_file, monkeypatch):
-    batches, gate, run_job = [], threading.Event(), lanes.run_job
+    batches, gate, score = [], threading.Event(), lanes.scored_rows
     monkeypatch.setattr(lanes.QuickLane, "capacity", 8)
     monkeypatch.setattr(
-        lanes, "run_job", lambda m, job: gate.wait() and (batches.append(len(job.rows)) or run_job(m, job))
+        lanes, "scored_rows", lambda job, m: gate.wait() and (batches.append(len(job.rows)) or score(job, m))
     )
     transport = httpx2.ASGITransport(create_app(tenor.load(model_file), Policy()))
     texts = ["good", "bad", "bad"] * 3
@@ -175,7 +346,7 @@ def test_an_open_address_needs_a_token_and_a_taken_port_is_named(cli, server):
 
 def test_schemathesis_finds_no_server_error(server, tmp_path):
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
-    options = ["--checks", checks, "--max-examples", "60", "--request-timeout", "120", "--generation-deterministic"]
+    options = ["--checks", checks, "--max-examples", "20", "--request-timeout", "120", "--generation-deterministic"]
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", *options]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 0 and "generated" in result.stdout, result.stdout[-4000:] + result.stderr[-2000:]

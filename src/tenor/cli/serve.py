@@ -15,9 +15,19 @@ def serve(
     token: Annotated[str | None, Option(envvar="TENOR_TOKEN", help="Clients must send this bearer token.")] = None,
     allow_host: Annotated[list[str] | None, Option(metavar="NAME", help="A name by which clients reach it.")] = None,
     max_upload: Annotated[int, Option(min=1, metavar="MB", help="The largest request with files.")] = 512,
+    transcriber: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A larger Whisper that requests may ask for.")
+    ] = None,
     device: o.Device = None,
 ) -> None:
     """Score over HTTP, with a page to try it in a browser."""
     tenor.serve(
-        model, host=host, port=port, token=token, allow_hosts=allow_host or (), max_upload=max_upload, device=device
+        model,
+        host=host,
+        port=port,
+        token=token,
+        allow_hosts=allow_host or (),
+        max_upload=max_upload,
+        transcribers=transcriber or (),
+        device=device,
     )

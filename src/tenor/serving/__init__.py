@@ -17,13 +17,16 @@ def serve(
     token: str | None = None,
     allow_hosts: Iterable[str] = (),
     max_upload: int = 512,
+    transcribers: Iterable[str] = (),
     device: str | None = None,
 ) -> None:
-    """Serve a model file, or the bundled one, until interrupted. `max_upload` is in MB."""
-    with extra("serve"):
-        import uvicorn
+    """Serve a model file, or the bundled one, until interrupted.
 
+    `max_upload` is in MB, and `transcribers` are the larger Whispers that a request may ask for.
+    """
+    with extra("serve"):
         from tenor.serving.access import Policy
+        from tenor.serving.server import Server
 
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -40,10 +43,7 @@ def serve(
         from tenor.serving.app import create_app
 
         names = frozenset(name.lower() for name in ("localhost", host, *allow_hosts))
-        app = create_app(load(model, device), Policy(names, is_loopback, token or None, max_upload << 20))
+        policy = Policy(names, is_loopback, token or None, max_upload << 20, tuple(transcribers))
+        app = create_app(load(model, device), policy)
         log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
-        # An access log would hold whatever clients put in a URL.
-        config = uvicorn.Config(
-            app, access_log=False, log_level="error", server_header=False, timeout_graceful_shutdown=5
-        )
-        uvicorn.Server(config).run([listener])
+        Server(app).run([listener])

@@ -1,61 +1,122 @@
 """The routes."""
 
-import asyncio
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request, Response, Security
+from fastapi import APIRouter, FastAPI, Query, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
 from tenor.api.model import Model
-from tenor.serving.access import Guard, Policy, is_upload
-from tenor.serving.jobs import Job, Options, Row, TooLarge
-from tenor.serving.lanes import QUICK_SIZE, QuickLane, SlowLane, size_of
-from tenor.serving.metrics import Measured, Metrics
-from tenor.serving.schemas import MAX_FILES, Prediction, Refusal, Text, parse_texts, request_body
-from tenor.serving.uploads import save_uploads, with_clients_names
-from tenor.system.errors import PretrainedUnavailable, TenorError
+from tenor.serving import jobs, schemas
+from tenor.serving.access import Guard, Policy
+from tenor.serving.exchange import Traffic
+from tenor.serving.metrics import Measured
+from tenor.serving.page_files import ASSETS, MEDIA_TYPES, index_html
+from tenor.serving.refusals import CAUSES, refusal
+from tenor.serving.reporting import report_of
+from tenor.serving.schemas import StreamOptions
+from tenor.serving.service import Service, json_reply
+from tenor.serving.streaming import LINES_OF_JSON, Emit, Event, EventStream
+from tenor.system.errors import TenorError
 
-_PAGE = Path(__file__).with_name("page")
-_REFUSALS = {
-    400: "The Host is not this server's, or the form is malformed.",
-    401: "The token is missing or wrong.",
-    403: "The Origin is another site.",
-    413: "The request is past a limit.",
-    415: "The file is of a kind that Tenor doesn't read.",
-    422: "The input can't be read.",
-    429: "The queue is full.",
-}
 # FastAPI would otherwise hand requests' details to any OpenTelemetry exporter that the environment names.
 _NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
+_REFUSALS: Any = {status: {"model": schemas.Refusal, "description": cause} for status, cause in CAUSES.items()}
 
 
-def _refusal(error: TenorError, names: dict[str, str]) -> HTTPException:
-    status = 413 if isinstance(error, TooLarge) else 503 if isinstance(error, PretrainedUnavailable) else 422
-    return HTTPException(status, with_clients_names(str(error), names))
+def _result(events: list[Event]) -> Any:
+    return next(event["value"] for event in events if event["event"] == "result")
+
+
+def _scoring_routes(service: Service, model: Model) -> APIRouter:
+    routes = APIRouter(responses=_REFUSALS)
+
+    @routes.post(
+        "/v1/predict", response_model=schemas.Prediction | list[schemas.Prediction], openapi_extra=schemas.input_body()
+    )
+    async def predict(request: Request, options: Annotated[schemas.PredictOptions, Query()]) -> Response:
+        """One text gives one object. A list, an upload or `sentences` gives a list, with a row per turn of a call."""
+        async with service.job(request, StreamOptions.model_construct(**dict(options))) as job:
+            if job.rows and service.is_quick(job) and not options.sentences:
+                rows = await service.quick.score_together(job)
+                return json_reply(rows[0] if job.is_one_text else rows, [])
+            events = await service.all_events(jobs.score, job)
+        rows = [row for event in events if event["event"] == "rows" for row in event["rows"]]
+        # Only the slices in which someone spoke have a text.
+        blank = dict.fromkeys(name for row in rows for name in row)
+        rows = [blank | row for row in rows]
+        return json_reply(rows[0] if job.is_one_text and not options.sentences else rows, events)
+
+    @routes.post(
+        "/v1/predict/stream",
+        response_model=None,
+        responses={200: {"content": {LINES_OF_JSON: {"itemSchema": schemas.StreamedEvent.model_json_schema()}}}},
+        openapi_extra=schemas.input_body(),
+    )
+    async def stream(request: Request, options: Annotated[StreamOptions, Query()]) -> Response:
+        """The same, as a line of JSON per event: the place in the queue, progress, and rows as they are scored."""
+
+        async def produce(emit: Emit) -> None:
+            async with service.job(request, options) as job:
+                await service.run(jobs.score, job, emit)
+
+        return EventStream(produce)
+
+    @routes.post("/v1/summary", response_model=list[schemas.Group], openapi_extra=schemas.input_body())
+    async def summary(request: Request, options: Annotated[schemas.SummaryOptions, Query()]) -> Response:
+        """A row per group, from any input of /v1/predict or from a table of scores."""
+        scoring = StreamOptions(**options.model_dump(exclude={"by", "time_column"}))
+        async with service.job(request, scoring) as job:
+            events = await service.all_events(partial(jobs.summarise, options.by, options.time_column), job)
+        return json_reply(_result(events), events)
+
+    @routes.post("/v1/preview", response_model=schemas.Preview, openapi_extra=schemas.input_body(takes_texts=False))
+    async def preview(request: Request, options: Annotated[schemas.SheetOptions, Query()]) -> Response:
+        """A spreadsheet's sheets, columns and first rows, to choose from."""
+        async with service.job(request, StreamOptions(**options.model_dump())) as job:
+            events = await service.all_events(jobs.preview, job)
+        return json_reply(_result(events), events)
+
+    @routes.post(
+        "/v1/report",
+        response_class=HTMLResponse,
+        responses={
+            200: {"content": {"text/csv": {}}},
+            **{status: {"description": cause, "content": {"application/json": {}}} for status, cause in CAUSES.items()},
+        },
+        openapi_extra=schemas.scored_rows_body(),
+    )
+    async def report(request: Request, options: Annotated[schemas.ReportOptions, Query()]) -> Response:
+        """The report of `tenor predict --report`, for rows that are scored already."""
+        body = await request.body()
+        with service.reports.place():
+            try:
+                return await service.reports.in_turn(
+                    partial(report_of, body, options, model.label_range, service.scratch.uploads)
+                )
+            except TenorError as error:
+                raise refusal(error, {}) from None
+
+    return routes
 
 
 def create_app(model: Model, policy: Policy) -> FastAPI:
-    metrics, scratch = Metrics(), tempfile.TemporaryDirectory(prefix="tenor-")
-    # The worker reads this copy, so replacing the user's file doesn't change what is served.
-    model.save(copy := Path(scratch.name, "model.tenor"))
-    quick, slow = QuickLane(metrics, model), SlowLane(metrics, copy, str(model.scorer.device))
-    quick.warm_up()
+    """`app.state.traffic.stop()` winds up the requests under way."""
+    service, page = Service(model, policy), index_html(model, policy)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with scratch:
+        try:
             yield
-            slow.close()
+        finally:
+            service.close()
 
     app = FastAPI(
         title="Tenor",
@@ -65,58 +126,16 @@ def create_app(model: Model, policy: Policy) -> FastAPI:
         docs_url=None,  # these pages load scripts from elsewhere
         redoc_url=None,
     )
-    app.add_middleware(Guard, policy=policy)
-    app.add_middleware(Measured, metrics=metrics)
+    app.state.traffic = Traffic(service.slow.capacity * max(policy.max_upload_bytes, 64 << 20), policy.patience)
+    app.add_middleware(Guard, policy=policy, traffic=app.state.traffic)
+    app.add_middleware(Measured, metrics=service.metrics)
     secured = [Security(HTTPBearer(auto_error=False))] if policy.token else []
+    app.include_router(_scoring_routes(service, model), dependencies=secured)
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
         problem = error.errors()[0]
-        return JSONResponse({"detail": f"{problem['loc'][-1]}: {problem['msg']}."}, 422)
-
-    async def score_texts(request: Request, options: Options) -> list[Row] | Row:
-        given = parse_texts(await request.body())
-        texts = [given] if isinstance(given, Text) else given
-        job = Job(options, [{"id": str(n if t.id is None else t.id), "text": t.text} for n, t in enumerate(texts, 1)])
-        lane = quick if size_of(job) <= QUICK_SIZE else slow
-        with lane.place():
-            try:
-                rows = await lane.run(job) if texts else []
-            except TenorError as error:
-                raise _refusal(error, {}) from None
-        return rows[0] if isinstance(given, Text) else rows
-
-    async def score_uploads(request: Request, options: Options) -> list[Row]:
-        with slow.place(), tempfile.TemporaryDirectory(dir=scratch.name) as folder:
-            async with request.form(max_files=MAX_FILES) as form:
-                job, names = await asyncio.to_thread(save_uploads, form, Path(folder), options)
-            try:
-                rows = await slow.run(job)
-            except TenorError as error:
-                raise _refusal(error, names) from None
-        for row in rows:
-            row["error"] = row["error"] and with_clients_names(row["error"], names)
-        if all(row["error"] for row in rows):
-            raise HTTPException(422, rows[0]["error"])
-        return rows
-
-    @app.post(
-        "/v1/predict",
-        dependencies=secured,
-        response_model=Prediction | list[Prediction],
-        responses={status: {"model": Refusal, "description": cause} for status, cause in _REFUSALS.items()},
-        openapi_extra={"requestBody": request_body()},
-    )
-    async def predict(
-        request: Request,
-        without: Annotated[list[str], Query(description="Modalities to ignore.")] = [],  # noqa: B006
-        subsets: Annotated[bool, Query(description="Also score from every subset of the modalities.")] = False,
-        text_column: Annotated[str | None, Query(description="A spreadsheet's column of texts.")] = None,
-    ) -> Response:
-        """One text gives one object. A list or an upload gives a list, with a row per segment of a long recording."""
-        score = score_uploads if is_upload(request.headers) else score_texts
-        reply = await score(request, Options(tuple(without), subsets, text_column))
-        return Response(to_json(reply, inf_nan_mode="null", bytes_mode="base64"), media_type="application/json")
+        return JSONResponse({"detail": f"{problem['loc'][1]}: {problem['msg']}."}, 422)
 
     @app.get("/v1/model", dependencies=secured)
     async def describe() -> dict[str, Any]:
@@ -129,12 +148,16 @@ def create_app(model: Model, policy: Policy) -> FastAPI:
 
     @app.get("/metrics", dependencies=secured, response_class=Response)
     async def prometheus() -> Response:
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)
-    @app.get("/page.js", include_in_schema=False)
-    @app.get("/page.css", include_in_schema=False)
-    async def page(request: Request) -> Response:
-        return FileResponse(_PAGE / (request.scope["route"].path[1:] or "index.html"))
+    async def index() -> Response:
+        return HTMLResponse(page)
+
+    @app.get("/page/{name}", include_in_schema=False)
+    async def asset(name: str) -> Response:
+        if name not in ASSETS:
+            raise HTTPException(404)
+        return FileResponse(ASSETS[name], media_type=MEDIA_TYPES[ASSETS[name].suffix])
 
     return app

@@ -1,27 +1,28 @@
-"""Two bounded queues: short texts are batched in this process, and long work runs in another that yields to it."""
+"""Bounded queues: short texts are batched in this process, and long work runs in another that yields to it."""
 
 import asyncio
-import multiprocessing
-import os
-import signal
+import threading
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 
-from tenor.api.functions import load
 from tenor.api.model import Model
-from tenor.serving.jobs import Job, Row, run_job
+from tenor.serving.jobs import Job, Row, scored_rows
 from tenor.serving.metrics import Metrics
-from tenor.system.processes import leave_with_parent
+from tenor.serving.streaming import Emit, Event
+from tenor.serving.worker import Work, Worker
 
 # In characters, each row counting a few more. A request past the first goes to the slow lane.
 QUICK_SIZE, _BATCH_SIZE = 4_000, 8_000
+
+T = TypeVar("T")
 
 
 def size_of(job: Job) -> int:
@@ -29,106 +30,127 @@ def size_of(job: Job) -> int:
 
 
 class Lane:
+    """One thread, which takes its work in turn. Work that is cancelled while it waits is never begun."""
+
     name: str
     capacity: int
 
     def __init__(self, metrics: Metrics) -> None:
-        self.metrics, self._admitted = metrics, 0
+        self.metrics, self._admitted, self._thread = metrics, 0, ThreadPoolExecutor(1)
         metrics.waiting.labels(self.name).set_function(lambda: self._admitted)
 
-    @contextmanager
-    def place(self) -> Iterator[None]:
+    def check_room(self) -> None:
         if self._admitted >= self.capacity:
             raise HTTPException(429, f"The {self.name} queue is full. Try again shortly.", {"Retry-After": "1"})
+
+    @contextmanager
+    def place(self) -> Iterator[int]:
+        """Yields how many requests are ahead."""
+        self.check_room()
         self._admitted += 1
         try:
-            yield
+            yield self._admitted - 1
         finally:
             self._admitted -= 1
 
+    async def in_turn(self, call: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._thread.submit(call))
 
-class QuickLane(Lane):
+
+class ReportLane(Lane):
+    name, capacity = "report", 8
+
+
+class ModelLane(Lane):
+    async def run(self, work: Work, emit: Emit) -> None:
+        """Once this is cancelled, the work stops."""
+        abandoned, loop = threading.Event(), asyncio.get_running_loop()
+
+        def from_thread(event: Event) -> None:
+            if not abandoned.is_set():
+                loop.call_soon_threadsafe(emit, event)
+
+        with self.place() as ahead:
+            emit({"event": "queued", "ahead": ahead})
+
+            def carry_out() -> None:
+                if ahead:
+                    from_thread({"event": "queued", "ahead": 0})
+                self._carry_out(work, from_thread, abandoned)
+
+            try:
+                await self.in_turn(carry_out)
+            finally:
+                abandoned.set()
+
+    def _carry_out(self, work: Work, emit: Emit, abandoned: threading.Event) -> None:
+        raise NotImplementedError
+
+
+class QuickLane(ModelLane):
     """A batch is whatever arrived while the last one ran, so a lone request never waits for company."""
 
     name, capacity = "text", 256
 
     def __init__(self, metrics: Metrics, model: Model) -> None:
         super().__init__(metrics)
-        self._model, self._thread = model, ThreadPoolExecutor(1)
+        self._model = model
         self._waiting: deque[tuple[Job, asyncio.Future[list[Row]]]] = deque()
-        self._worker: asyncio.Task[None] | None = None
+        self._batcher: asyncio.Task[None] | None = None
 
-    def warm_up(self) -> None:
-        if "text" in self._model.modalities:
-            self._thread.submit(self._model.predict, text="Ready.", cache=False).exception()
+    def _carry_out(self, work: Work, emit: Emit, abandoned: threading.Event) -> None:
+        work(self._model, emit)
 
-    async def run(self, job: Job) -> list[Row]:
-        reply: asyncio.Future[list[Row]] = asyncio.get_running_loop().create_future()
-        self._waiting.append((job, reply))
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
-        return await asyncio.shield(reply)
+    async def score_together(self, job: Job) -> list[Row]:
+        """For a job that gives a row per text."""
+        with self.place():
+            reply: asyncio.Future[list[Row]] = asyncio.get_running_loop().create_future()
+            self._waiting.append((job, reply))
+            if self._batcher is None or self._batcher.done():
+                self._batcher = asyncio.create_task(self._score_batches())
+            return await reply
 
-    async def _work(self) -> None:
+    def _next_batch(self) -> list[tuple[Job, asyncio.Future[list[Row]]]]:
+        batch, size, (first, _) = [], 0, self._waiting[0]
+        while self._waiting and size < _BATCH_SIZE and self._waiting[0][0].is_like(first):
+            job, reply = self._waiting.popleft()
+            if not reply.cancelled():
+                batch.append((job, reply))
+                size += size_of(job)
+        return batch
+
+    async def _score_batches(self) -> None:
         while self._waiting:
-            batch = [self._waiting.popleft()]
-            options, size = batch[0][0].options, size_of(batch[0][0])
-            while self._waiting and size < _BATCH_SIZE and self._waiting[0][0].options == options:
-                batch.append(self._waiting.popleft())
-                size += size_of(batch[-1][0])
+            if not (batch := self._next_batch()):
+                continue
             self.metrics.batches.observe(len(batch))
-            joined = Job(options, [row for job, _ in batch for row in job.rows])
+            joined = replace(batch[0][0], rows=[row for job, _ in batch for row in job.rows])
             try:
-                rows = iter(await asyncio.wrap_future(self._thread.submit(run_job, self._model, joined)))
+                rows = iter(await self.in_turn(partial(scored_rows, joined, self._model)))
             except Exception as error:  # each request reports it
-                for _, reply in batch:
+                for reply in (reply for _, reply in batch if not reply.cancelled()):
                     reply.set_exception(error)
-            else:
-                for job, reply in batch:
-                    reply.set_result([next(rows) for _ in job.rows])
+                continue
+            for job, reply in batch:
+                own = [next(rows) for _ in job.rows]
+                if not reply.cancelled():
+                    reply.set_result(own)
 
 
-def _start_worker() -> None:
-    leave_with_parent()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(os, "nice"):
-        os.nice(15)
-
-
-_loaded = cache(load)
-
-
-def _run_in_worker(model: Path, device: str, job: Job) -> list[Row]:
-    return run_job(_loaded(model, device), job)
-
-
-class SlowLane(Lane):
-    """Its own process also means that a file which crashes a decoder can't take the server down."""
-
+class SlowLane(ModelLane):
     name, capacity = "upload", 16
 
-    def __init__(self, metrics: Metrics, model: Path, device: str) -> None:
+    def __init__(self, metrics: Metrics, model: Path, device: str, temporary: Path) -> None:
         super().__init__(metrics)
-        self._model, self._device = model, device
-        self._pool: ProcessPoolExecutor | None = None
-        self._turn = asyncio.Lock()
+        self._new_worker = partial(Worker, model, device, temporary)
+        self._worker: Worker | None = None
 
-    async def run(self, job: Job) -> list[Row]:
-        async with self._turn:
-            while True:
-                self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker)
-                try:
-                    running = self._pool.submit(_run_in_worker, self._model, self._device, job)
-                    break
-                except BrokenProcessPool:  # it died while idle, which is no fault of this request
-                    self._pool = None
-            try:
-                return await asyncio.wrap_future(running)
-            except BrokenProcessPool:
-                self._pool = None
-                raise HTTPException(422, "Reading this input crashed the decoder or ran out of memory.") from None
+    def _carry_out(self, work: Work, emit: Emit, abandoned: threading.Event) -> None:
+        if self._worker is None or not self._worker.is_alive:
+            self._worker = self._new_worker()
+        self._worker.run(work, emit, abandoned)
 
     def close(self) -> None:
         """Without waiting for an hour's video to end."""
-        for process in self._pool._processes.values() if self._pool else []:
-            process.kill()
+        if self._worker:
+            self._worker.kill()
