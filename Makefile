@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 
-.PHONY: test demo
+.PHONY: test test-install test-lowest demo
 
 # PyTorch goes first, so that no other package picks a build of it.
 $(VENV)/installed: pyproject.toml constraints.txt
@@ -18,6 +18,12 @@ test: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-install:
+	PYTHON=$(PYTHON) scripts/check_install.sh newest
+
+test-lowest:
+	PYTHON=$(PYTHON) scripts/check_install.sh lowest
 
 demo: $(VENV)/installed
 	$(BIN)/tenor predict examples/spoken.mp3

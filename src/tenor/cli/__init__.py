@@ -17,10 +17,16 @@ class _Notices(logging.Handler):
         print(printable(record.getMessage()), file=sys.stderr)
 
 
+def _skip_last_collection() -> None:
+    """It takes a third of a short command's time. But Triton, of PyTorch's CUDA builds, would report leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     # Importing PyTorch makes many objects that stay, and searching them for garbage slows a short command.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     from tenor.cli.commands import app
     from tenor.cli.options import with_ray_address
 

@@ -18,6 +18,7 @@ def progress(items: Iterable[Any] | None, description: str, total: int | None = 
         desc=description,
         total=total,
         leave=False,
+        position=None if interactive else 0,  # a bar below another moves the cursor, which would litter a log
         delay=1 if interactive else 10,
         mininterval=0.1 if interactive else 10,
         maxinterval=60,
