@@ -15,7 +15,7 @@ from tenor.api.sentences import features_by_sentence
 from tenor.data.cells import as_text
 from tenor.data.labels import CLASSES, COMMON_RANGE, convert
 from tenor.data.readers.inputs import is_media
-from tenor.data.readers.manifest import CONTENT, MEDIA, TEXT_AS_READ
+from tenor.data.readers.manifest import AS_READ, CONTENT, MEDIA
 from tenor.data.readers.media_paths import without_scratch_folder
 from tenor.data.store import ERROR_COLUMN, TYPED_COLUMN, Store
 from tenor.extractors.pipeline import Extraction
@@ -136,15 +136,20 @@ def _filled_in(typed: pl.DataFrame, found: pl.Series) -> pl.DataFrame:
     return typed.with_columns(found.fill_null(cells), *kept)
 
 
+def _found(store: Store, name: str) -> pl.Series:
+    """The cells that didn't come from the input."""
+    cells = store.column(name)
+    return pl.select(pl.when(cells.ne_missing(store.column(AS_READ[name]))).then(cells).alias(name)).to_series()
+
+
 def _typed_columns(store: Store) -> tuple[dict[str, pl.Series], pl.DataFrame]:
     samples, typed = store.samples, store.samples[TYPED_COLUMN].struct.unnest()
-    place: dict[str, pl.Series] = {name: samples[name] for name in ("id", "start", "end") if name in samples.columns}
-    new_words = pl.when(store.column("text").ne_missing(store.column(TEXT_AS_READ))).then(store.column("text"))
-    carried = _filled_in(typed, pl.select(new_words.alias("text")).to_series())
-    carried = _filled_in(carried, store.column("speaker"))
-    if "id" in carried.columns:
-        place["id"], carried = as_text(carried["id"]), carried.drop("id")
-    return place, carried
+    carried = _filled_in(_filled_in(typed, _found(store, "text")), _found(store, "speaker"))
+    place: dict[str, pl.Series] = {"id": as_text(typed["id"]) if "id" in typed.columns else samples["id"]}
+    if "speaker" in carried.columns and "speaker" not in typed.columns:
+        place["speaker"] = carried["speaker"]
+    carried = carried.drop(place, strict=False)
+    return place | {name: samples[name] for name in ("start", "end") if name in samples.columns}, carried
 
 
 def _free_name(name: str, taken: Collection[str]) -> str:

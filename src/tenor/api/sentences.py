@@ -7,7 +7,7 @@ import polars as pl
 
 from tenor.api.features import features_for
 from tenor.api.inputs import Input
-from tenor.data.readers.manifest import MEDIA, TEXT_AS_READ
+from tenor.data.readers.manifest import AS_READ, MEDIA
 from tenor.data.store import Store, concatenate
 from tenor.extractors.pipeline import Extraction
 from tenor.extractors.recipes import can_extract
@@ -40,7 +40,7 @@ def features_by_sentence(scorer: Scorer, read: Input, extraction: Extraction) ->
     counts = np.array([len(row) for row in sentences])
     store = store.select(np.arange(len(store)).repeat(counts))
     words = pl.Series("text", [sentence for row in sentences for sentence in row], pl.String)
-    store = replace(store, samples=store.samples.drop(TEXT_AS_READ, strict=False).with_columns(words))
+    store = replace(store, samples=store.samples.drop(AS_READ["text"], strict=False).with_columns(words))
     if not has_more:
         return features_for(scorer, replace(read, store=store), extraction)
     is_part = (counts > 1).repeat(counts)

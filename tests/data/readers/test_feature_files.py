@@ -136,6 +136,13 @@ def test_csd_files_are_cut_by_the_labels_intervals(tmp_path, caplog):
     assert "lacks 1 of 3 samples: w$_$1" in caplog.text
 
 
+def test_a_csd_file_with_two_widths_names_the_videos(tmp_path):
+    write_csd(tmp_path / "Labels.csd", {"first": ([[1.0]], [[0, 1]]), "second": ([[1.0]], [[0, 1]])})
+    write_csd(tmp_path / "COVAREP.csd", {"first": ([[1.0, 2.0]], [[0, 1]]), "second": ([[1.0]], [[0, 1]])})
+    with pytest.raises(TenorError, match="2 in first and 1 in second"):
+        read_input(tmp_path)
+
+
 def test_a_csd_file_cannot_point_into_another_file(tmp_path):
     write_csd(tmp_path / "other.h5", {"v": ([[1.0]], [[0, 1]])})
     with h5py.File(tmp_path / "labels.csd", "w") as file:

@@ -22,7 +22,8 @@ from tenor.system.wording import option
 MEDIA = ("audio", "video", "image")
 CONTENT = ("text", *MEDIA)
 FIELDS = ("id", *CONTENT, "start", "end", "label", "split", "group")
-TEXT_AS_READ = "tenor_text_as_read"  # tells the text from a transcript or a sentence that takes its place
+# Copies that tell the user's own cells from a transcript, a sentence or a voice that is found later.
+AS_READ = {"text": "tenor_text_as_read", "speaker": "tenor_speaker_as_read"}
 MMSA_JOIN = "$_$"
 _MMSA = ("video_id", "clip_id", "mode")
 _WORDS = {spelling: score for score, word in enumerate(CLASSES, -1) for spelling in (word, word[:3])}
@@ -42,10 +43,10 @@ class Needs:
 def manifest_columns(renames: Mapping[str, str | Sequence[str] | None] | None = None) -> Columns:
     names = {}
     for ours, theirs in (renames or {}).items():
-        if ours not in FIELDS:
-            raise TenorError(f"{option('columns')} names '{ours}', but the fields are {', '.join(FIELDS)}.")
+        if ours not in (*FIELDS, "speaker"):
+            raise TenorError(f"{option('columns')} names '{ours}', but the fields are {', '.join(FIELDS)}, speaker.")
         names[ours] = "+".join(theirs) if isinstance(theirs, list | tuple) else "" if theirs is None else str(theirs)
-    return Columns((*FIELDS, *_MMSA), names)
+    return Columns((*FIELDS, "speaker", *_MMSA), names)
 
 
 def ids_of(table: Table) -> pl.Series | None:
@@ -144,7 +145,7 @@ def read_manifest(table: Table, folder: Path | None, needs: Needs = Needs()) -> 
     media = _media(table, folder, needs) if folder else {}
     new |= media | _grouping(table, needs.parsed)
     if "audio" in media or "video" in media or "start" in needs.parsed:
-        new |= _times(table)
+        new |= _times(table) | ({"speaker": table.words("speaker")} if "speaker" in found else {})
     classes = False
     if "label" in found and "label" in needs.parsed:
         try:
@@ -161,7 +162,7 @@ def read_manifest(table: Table, folder: Path | None, needs: Needs = Needs()) -> 
         scale = infer_range(as_text(table.frame["label"]).cast(pl.Float64, strict=False).to_numpy())
     if needs.typed:
         new |= {TYPED_COLUMN: _typed(table)} if table.typed.width else {}
-        samples = pl.DataFrame(new | ({TEXT_AS_READ: new["text"]} if "text" in new else {}))
+        samples = pl.DataFrame(new | {copy: new[name] for name, copy in AS_READ.items() if name in new})
     else:
         unread = {name: f"input_{name}" for name in FIELDS if name in found - {*new, "start", "end"}}
         others = table.frame.rename({old: name for old, name in unread.items() if name not in found})
