@@ -137,6 +137,12 @@ def test_the_github_clis_issues_and_pull_requests(tmp_path):
         assert read_input(tmp_path / name).samples.select("thread", "speaker", "time", "text").rows() == rows
 
 
+def test_other_json_with_a_number_and_a_body_is_a_plain_table(tmp_path):
+    (tmp_path / "sms.json").write_text('[{"number": 5550100, "body": "Thanks"}]')
+    with pytest.raises(TenorError, match="it has number, body"):
+        read_input(tmp_path / "sms.json")
+
+
 def test_a_slack_export_as_a_folder_a_zip_a_channel_or_a_day(tmp_path):
     users = [{"id": "U1", "name": "ana", "profile": {"real_name": "Ana Ruiz"}}, {"id": "U9", "is_bot": True}]
     posts = [
@@ -168,7 +174,7 @@ def test_a_slack_export_as_a_folder_a_zip_a_channel_or_a_day(tmp_path):
     [
         ("a.vtt", "WEBVTT\n"),
         ("a.zip", "not a zip"),
-        ("a.json", '[{"number": 1, "body": "x"}, 5]'),
+        ("a.json", '[{"number": 1, "comments": []}, 5]'),
         ("a.json", '[{"number": 1, "body": "x", "comments": [{"author": "bo", "body": 3}]}]'),
         ("a.json", '[{"type": "message", "ts": "soon", "text": "x"}]'),
     ],

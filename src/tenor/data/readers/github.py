@@ -24,7 +24,8 @@ def is_thread(record: Any) -> bool:
         return False
     authors = [post.get("author") for post in (record, *_replies(record)) if isinstance(post, dict) and "body" in post]
     has_login = any(isinstance(author, dict) and "login" in author for author in authors)
-    return has_login or ("number" in record and ("body" in record or isinstance(record.get("comments"), list)))
+    has_posts = isinstance(record.get("comments"), list) or {"body", "createdAt"} <= set(record)
+    return has_login or (isinstance(record.get("number"), int) and has_posts)
 
 
 def _login(post: dict[str, Any]) -> str | None:
