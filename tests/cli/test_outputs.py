@@ -134,7 +134,7 @@ def test_a_mistake_far_into_the_input_leaves_no_output(predict, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.csv", "model"]
 
 
-def test_a_pipe_without_the_cache_leaves_nothing_on_disk(predict, fresh_cache, monkeypatch):
+def test_a_pipe_without_the_cache_leaves_nothing_on_disk(fresh_cache, predict, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"good\nbad\n")))
     before = [path for path in fresh_cache.rglob("*") if path.is_file()]
     status, printed, _ = predict("-", "--no-cache")
