@@ -67,7 +67,7 @@ def predict(
     show_batches(tables, out)
     if report:
         deque(tables, 0)  # the page needs the rows that `head` didn't wait for
-        _write_report(tally.tables, loaded, report)
+        _write_report(tally.tables, loaded, None if sentences else (reading["columns"] or {}).get("text"), report)
     tally.conclude()
 
 
@@ -81,11 +81,11 @@ def _sources(inputs: list[Path], texts: list[str]) -> list[Any]:
     return files + ([keyword_input({"text": texts})] if texts else [])
 
 
-def _write_report(tables: list["pl.DataFrame"], model: "tenor.Model", path: Path) -> None:
+def _write_report(tables: list["pl.DataFrame"], model: "tenor.Model", text_column: str | None, path: Path) -> None:
     from tenor.data.cells import stacked
     from tenor.reports.pages import prediction_page
 
-    write_text(path, prediction_page(stacked(tables), model.label_range, model))
+    write_text(path, prediction_page(stacked(tables), model.label_range, model, text_column))
 
 
 @dataclass
