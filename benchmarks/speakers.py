@@ -113,7 +113,7 @@ def errors(data: Path, path: Path, development: bool) -> None:
 def added_time(readers: Voices, path: Path) -> None:
     model = tenor.load()
     model.predict(write(path, decoding.sound(Clip(str(readers[0][0])))), cache=False, speakers=2)
-    conversation(path, readers, 2, 0, length=30)
+    conversation(path, readers, 2, 0, length=24)
     for speakers in (None, 2, 2, None):
         start = time.process_time()
         rows = len(model.predict(path, cache=False, speakers=speakers))

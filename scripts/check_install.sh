@@ -14,8 +14,8 @@ cd "$work"
 pip wheel --quiet --no-deps --wheel-dir dist "$root"
 if [[ $1 == lowest ]]; then
     pip install --quiet uv
-    uv pip install --quiet --no-cache --native-tls --python venv --resolution lowest-direct \
-        --requirement "$root/pyproject.toml" --extra serve --extra onnx --extra ray dist/*.whl
+    uv pip install --quiet --no-cache --python venv --resolution lowest-direct \
+        --requirements "$root/pyproject.toml" --extra serve --extra onnx --extra ray dist/*.whl
 else
     # PyTorch goes first, so that no other package picks a build of it.
     pip install --quiet --no-compile "${TORCH:-$(grep '^torch==' "$root/constraints.txt")}"

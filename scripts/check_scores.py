@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PROGRESS = re.compile(r"\s*$|Fetching |.*\[\d\d:\d\d")
+PROGRESS = re.compile(r"\s*(\x1b\[A)?$|Fetching |.*\[\d\d:\d\d")
 # Arguments, then the first row's modalities and its label, where that is beyond doubt.
 CASES = [
     (["--text", "This release is wonderful."], "text", "positive"),
