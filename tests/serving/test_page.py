@@ -277,7 +277,8 @@ def test_waiting_work_is_sent_once_and_can_be_cancelled_and_a_full_queue_is_said
 
 def test_limits_and_a_lost_server_get_plain_sentences(page):
     problem = page.locator("#tasks [role=alert]")
-    score_text(page, "a" * 100_001)
+    page.locator("#text").evaluate("box => box.value = 'a'.repeat(100_001)")
+    page.keyboard.press("Enter")
     expect(problem).to_contain_text("too long")
     page.locator("#text").fill("")
     page.set_input_files("#file", {"name": "big.mp4", "mimeType": "video/mp4", "buffer": bytes(9 << 20)})

@@ -14,7 +14,7 @@ function outcome(task) {
 
 function status(task) {
   if (task.state === "failed") return [make("span", { className: "failed", role: "alert" }, task.error)];
-  if (task.state === "choosing") return ["Choose the column that holds the texts."];
+  if (task.state === "choosing") return [`Choose the ${task.preview.sheets.length > 1 ? "sheet and the " : ""}column with the texts.`];
   if (task.state === "cancelled") return [task.rows.length ? `Cancelled after the first ${counted(task.rows.length, "row")}.` : "Cancelled."];
   if (task.state === "done") return [outcome(task)];
   const bar = make("progress", { ariaLabel: task.name, ...(task.share !== null && { value: task.share }) });
