@@ -76,18 +76,18 @@ def test_what_does_not_fit_the_decoder_is_heard_in_parts(monkeypatch):
     assert np.diff([0, *(word.first for word in words.words_of(passages)), 32]).max() < 1.5
 
 
-@pytest.mark.parametrize(("ends", "notice"), [(True, "may be wrong"), (False, "Left out words")])
-def test_an_unsure_transcript_is_kept_a_looping_one_is_not_and_both_are_reported(
-    ends, notice, monkeypatch, cli, fresh_cache, tiny_encoder
+@pytest.mark.parametrize(("ends", "confidence", "kept"), [(True, -1.2, True), (True, -2, False), (False, 0, False)])
+def test_an_unsure_transcript_is_kept_a_guessed_or_looping_one_is_not_and_each_is_reported(
+    ends, confidence, kept, monkeypatch, cli, fresh_cache, tiny_encoder
 ):
-    pretend(monkeypatch, lambda _: (ends, -2.0))
+    pretend(monkeypatch, lambda _: (ends, confidence))
     for _ in ("made", "cached"):
         notices = cli("extract", ROOT / "examples/spoken.mp3", "--text-encoder", tiny_encoder, "--out", "s", "--force")[
             2
         ]
-        assert notice in notices
+        assert ("may be wrong" if kept else "Left out words") in notices
         assert "spoken.mp3" in notices
-        assert bool(tenor.Store.open("s").texts[0]) == ends
+        assert bool(tenor.Store.open("s").texts[0]) == kept
 
 
 def test_a_fixed_language_is_used_and_cached_apart(tmp_path):

@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 import psutil
 import pytest
+import torch
 from conftest import ROOT
+from media_files import dialogue, write_sound
 from polars.testing import assert_frame_equal
 from servers import wait_until
 from synthetic import CPU, make_store
@@ -71,6 +73,15 @@ def test_predictions_equal_one_processs_in_order(cluster, cli, tmp_path, monkeyp
     alone = tenor.load().predict("rows.csv", cache=False)
     assert_frame_equal(pl.read_parquet("ray.parquet"), alone, abs_tol=2e-4)
     assert alone["modalities"].to_list()[-4:] == ["text", "text+audio", "", ""]
+
+
+def test_workers_cut_a_call_on_their_own_device(cluster, tmp_path):
+    path = write_sound(tmp_path / "call.wav", dialogue("wonderful", "awful")[0], layout="stereo")
+    rows = tenor.Store(pl.DataFrame({"id": ["call"], "audio": [str(path)]}), {}, {})
+    elsewhere = pipeline.Extraction(torch.device("meta"), cached=False, cluster=cluster)
+    cut = elsewhere.cut(rows).samples
+    assert cut["speaker"].to_list() == ["channel 1", "channel 2"]
+    assert "wonderful" in cut["text"][0]
 
 
 def test_killing_a_worker_midway_loses_and_repeats_no_row(cluster, tiny_encoder, monkeypatch):

@@ -21,7 +21,7 @@ _FULL_WINDOW = 30
 _WINDOWS = (8, 12, 20, _FULL_WINDOW)
 _TRAILING_SILENCE = 3
 # Mean log-probabilities of a transcript's tokens.
-_WORTH_A_FULL_WINDOW, _UNSURE = -0.8, -1.0
+_WORTH_A_FULL_WINDOW, _UNSURE, _GUESSWORK = -0.8, -1.0, -1.5
 _SHORTEST_TO_HALVE = 3.0  # seconds
 _LONGEST_WORD = 0.8  # seconds of speech; where more goes by without a token, something was passed over
 _WORD_ENDING = 0.25  # seconds that a word may last after its last token
@@ -93,8 +93,8 @@ class Transcriber(MediaExtractor[Utterance]):
         return [passage for pair in zip(halves, self._decode(halves), strict=True) for passage in self._passages(*pair)]
 
     def _passage(self, piece: Utterance, attempt: Decoded) -> Passage:
-        if not attempt.ended:
-            return Passage([], attempt.language, attempt.language_chance, "looping")
+        if not attempt.ended or attempt.confidence < _GUESSWORK:
+            return Passage([], attempt.language, attempt.language_chance, "lost")
         words = self._words(attempt.tokens, (piece.start + attempt.moments).round(2).tolist())
         return Passage(
             words, attempt.language, attempt.language_chance, "unsure" if attempt.confidence < _UNSURE else None

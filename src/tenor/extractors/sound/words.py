@@ -15,10 +15,10 @@ from tenor.system.wording import option
 if TYPE_CHECKING:
     from tenor.extractors.decoding import Clip
 
-Doubt = Literal["unsure", "looping"]
+Doubt = Literal["unsure", "lost"]
 _NOTICES = {
     "unsure": "The transcript may be wrong in",
-    "looping": "Left out words that the transcriber only kept repeating, in",
+    "lost": "Left out words that the transcriber could not make out, or kept repeating, in",
 }
 
 
@@ -63,4 +63,4 @@ def report_doubts(heard: "Collection[tuple[Clip, list[Passage]]]") -> None:
         clips = [clip for clip, passages in heard if any(passage.doubt == doubt for passage in passages)]
         places = [Path(clip.path).name + f" from {clip.start:g} s" * (clip.end is not None) for clip in clips]
         if places:
-            log.warning("%s %s. %s or %s may help.", notice, some_of(places), option("language"), option("transcriber"))
+            log.warning("%s %s. Try %s or %s.", notice, some_of(places), option("language"), option("transcriber"))
