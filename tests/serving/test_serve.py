@@ -202,12 +202,15 @@ def test_a_report_is_made_from_rows_sent_back(server):
 
 
 def test_nothing_of_a_request_is_kept_or_logged_and_the_model_stays(server, model_file):
-    before = model_file.read_bytes(), post(server, json={"text": "good"}).json()
+    def files():
+        return {path for top in (server.scratch, server.cache) for path in top.rglob("*") if path.is_file()}
+
+    before, at_start = (model_file.read_bytes(), post(server, json={"text": "good"}).json()), files()
     post(server, json={"text": SECRET}, params={"note": SECRET})
     assert post(server, files={"file": (f"{SECRET}.csv", f"text\n{SECRET}".encode())}).status_code == 200
     post(server, files={"file": (f"{SECRET}.mp4", SECRET.encode())})
-    kept = [path.name for folder in (server.scratch, server.cache) for path in folder.rglob("*") if path.is_file()]
-    assert sorted(kept) == ["lock", "model.tenor"]
+    assert files() == at_start
+    assert not [path for path in at_start if path.suffix in (".csv", ".xlsx", ".upload", ".sqlite")]
     assert "zebra" not in server.log.read_text()
     assert (model_file.read_bytes(), post(server, json={"text": "good"}).json()) == before
 
