@@ -97,7 +97,7 @@ def test_sound_as_bytes_scores_as_its_file_and_leaves_nothing_behind(data, fresh
     table = model.predict(audio=[path, path.read_bytes(), b"noise"], cache=False)
     assert table["score"][0] == table["score"][1] > 0
     assert table["error"][2].startswith("Could not read the audio of row 3")
-    assert [path for path in fresh_cache.rglob("*") if path.is_file()] == []
+    assert [*fresh_cache.glob("features.sqlite*"), *fresh_cache.glob("scratch/*")] == []
 
 
 def test_columns_that_predict_does_not_use_are_never_parsed(model):

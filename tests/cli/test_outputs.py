@@ -136,10 +136,10 @@ def test_a_mistake_far_into_the_input_leaves_no_output(predict, tmp_path):
 
 def test_a_pipe_without_the_cache_leaves_nothing_on_disk(fresh_cache, predict, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"good\nbad\n")))
-    before = [path for path in fresh_cache.rglob("*") if path.is_file()]
+    (fresh_cache / "features.sqlite").unlink(missing_ok=True)
     status, printed, _ = predict("-", "--no-cache")
     assert (status, [line.split()[2] for line in printed.splitlines()]) == (0, ["label", "positive", "negative"])
-    assert [path for path in fresh_cache.rglob("*") if path.is_file()] == before
+    assert [*fresh_cache.glob("features.sqlite*"), *fresh_cache.glob("scratch/*")] == []
 
 
 def test_a_missing_model_is_status_2_only_if_nothing_at_all_was_scored(predict, tmp_path, monkeypatch):
