@@ -117,6 +117,11 @@ class Bench:
         self.texts(HEADLINES)
         self.languages(["umsab"])
 
+    def unseen(self) -> None:
+        """For the model `open`, which learned from none of these."""
+        self.texts({name: HEADLINES[name] for name in ("umsab", "sst5", "mosi", "sims")})
+        self.languages(["umsab"])
+
     def others(self) -> None:
         self.texts(OTHER_TEXTS)
         self.languages(["afrisenti", "nusax"])

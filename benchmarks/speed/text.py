@@ -18,7 +18,7 @@ import tenor
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.readers.inputs import read_input
 from tenor.extractors.text.backbone import Updates, add_update
-from tenor.extractors.text.encoder import normalise
+from tenor.extractors.text.encoder import POOLING, attention_pool, normalise
 from tenor.extractors.text.packed_bert import LINEARS
 
 PEER = "sentence-transformers"
@@ -39,6 +39,7 @@ def tuned_peer(encoder: Fingerprint, updates: Updates) -> SentenceTransformer:
 def against_peer(data: Path) -> str:
     model, accuracies = tenor.load(device="cpu"), []
     encoder = model.scorer.fingerprints["text"]
+    pooling = torch.from_numpy(model.scorer.text_updates[POOLING]).float()
     peer, one = tuned_peer(encoder, model.scorer.text_updates), "This release fixed nothing."
     ours = best(20, lambda: call(lambda: model.predict(text=one, cache=False)))
     report("one sentence, warm", "Python", ours, PEER, best(20, lambda: call(lambda: peer.encode(one))).seconds)
@@ -46,9 +47,13 @@ def against_peer(data: Path) -> str:
         store = test_split(data, name)
         labels = {normalise(text or ""): label for text, label in zip(store.texts, store.labels, strict=True)}
         texts = [text for text in labels if 2 < len(peer.tokenizer(text).input_ids) <= peer.max_seq_length][:1000]
-        theirs, ours = call(lambda t=texts: peer.encode(t)), call(lambda t=texts: model.predict(text=t))
+        theirs, ours = (
+            call(lambda t=texts: peer.encode(t, output_value="token_embeddings")),
+            call(lambda t=texts: model.predict(text=t)),
+        )
         report(f"{len(texts):,} of {name}", "Python", ours, PEER, theirs.seconds)
-        embedded = replace(read_input({"text": texts}, {"text": theirs.result}), fingerprints={"text": encoder})
+        pooled_states = [attention_pool(states, pooling).numpy() for states in theirs.result]
+        embedded = replace(read_input({"text": texts}, {"text": pooled_states}), fingerprints={"text": encoder})
         scores = np.stack([ours.result["score"], model.predict(embedded)["score"]])
         truth = np.array([labels[text] for text in texts])
         accuracies.append(((scores > 0) == (truth > 0))[:, truth != 0])
@@ -59,8 +64,19 @@ def against_peer(data: Path) -> str:
     )
 
 
+def fast_model(data: Path) -> None:
+    models = [tenor.load(name, "cpu") for name in ("fast", "general")]
+    for model in models:
+        model.predict(text="Ready.", cache=False)
+    for name in ("MOSEI", "GitHub"):
+        texts = test_split(data, name).texts[:1000]
+        fast, general = (call(lambda m=model, t=texts: m.predict(text=t, cache=False)) for model in models)
+        report(f"1,000 of {name}, the model `fast`", "Python", fast, "`general`", general.seconds)
+
+
 def run(data: Path, folder: Path) -> None:
     accuracy = against_peer(data)
+    fast_model(data)
 
     def bulk(count: int) -> Cost:
         forget_features()

@@ -67,7 +67,9 @@ def test_suggested_samples_come_back_as_labels(cli, tmp_path):
     small_model("experts").save(tmp_path / "model")
     assert cli("adapt", "target", "--model", "model", "--suggest", 20, "--out", "ask.csv")[0] == 0
     pl.read_csv(tmp_path / "ask.csv").drop("label").join(store.samples, "id").write_csv(tmp_path / "labels.csv")
-    assert "From 20 labels" in cli("adapt", "target", "--model", "model", "--labels", "labels.csv", "--out", "new")[1]
+    status, _, notices = cli("adapt", "target", "--model", "model", "--labels", "labels.csv", "--out", "new")
+    assert status == 0, notices
+    assert len(tenor.load(tmp_path / "new").scorer.seen_rows) == len(tenor.load(tmp_path / "model").scorer.seen_rows) + 20
 
 
 def test_stars_need_a_range_and_scores_come_back_on_it(cli, tmp_path, tiny_encoder):
@@ -143,7 +145,9 @@ def test_users_text_stays_text(cli, tmp_path):
     pl.DataFrame({"id": ["-3g5yACwYnA", *texts[1:]], "text": texts, "=score": "-0.5"}).write_csv(tmp_path / "m.csv")
     assert "\x1b" not in cli("predict", "m.csv", "--report", "page.html")[1]
     page = (tmp_path / "page.html").read_text()
-    assert ("<script" in page, "&lt;script&gt;" in page, "src=" in page) == (False, True, False)
+    assert "<script>alert" not in page
+    assert "alert(1)" in page
+    assert "src=" not in page
     for name in ("out.csv", "out.xlsx", "out.jsonl"):
         assert cli("predict", "m.csv", "--out", name)[0] == 0
     rows = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))

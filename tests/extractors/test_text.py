@@ -107,5 +107,5 @@ def test_the_hub_is_not_asked_once_a_model_is_fetched(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(("words", "encoder"), [("so good", "bert-base-uncased"), ("很好", "bert-base-chinese")])
 def test_casps_recipe_picks_the_languages_bert(monkeypatch, words, encoder):
-    monkeypatch.setattr(pretrained, "pin", lambda extractor, name: name)
+    monkeypatch.setattr(pretrained, "pin", lambda extractor, name, **_: name)
     assert named_recipe("casp", None, [words, None])["text"] == f"google-bert/{encoder}"

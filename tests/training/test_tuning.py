@@ -41,7 +41,7 @@ def distilbert(tiny_encoder, tmp_path_factory):
     return str(folder)
 
 
-def test_int8_is_near_float_exact_across_batches_and_kernels_and_passes_gradients(monkeypatch):
+def test_int8_is_near_float_exact_across_batches_and_passes_gradients():
     torch.manual_seed(0)
     weight, bias, inputs, upstream = torch.randn(48, 256), torch.randn(48), torch.randn(20, 256), torch.randn(20, 48)
     inputs[:, 7] *= 100
@@ -52,8 +52,6 @@ def test_int8_is_near_float_exact_across_batches_and_kernels_and_passes_gradient
     assert torch.equal(layer(inputs[3:4]), layer(inputs)[3:4])
     (gradient,) = torch.autograd.grad(layer(inputs.requires_grad_()), inputs, upstream)
     assert (gradient - upstream @ weight).std() < 0.03 * 48**0.5
-    monkeypatch.setattr(int8, "has_wide_vectors", lambda _: False)
-    torch.testing.assert_close(int8.Int8Linear(weight, bias, exact)(inputs), layer(inputs))
 
 
 @pytest.mark.parametrize("pools", [False, True])

@@ -5,7 +5,7 @@ import multiprocessing
 import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
@@ -184,6 +184,10 @@ def _predict_all(workspace: Workspace, cells: list[Cell]) -> int:
     return len(cells)
 
 
+def _predict_on_worker(workspace: Workspace, cluster: Cluster, cells: list[Cell]) -> int:
+    return _predict_all(replace(workspace, device=cluster.own_device()), cells)
+
+
 def _start_worker(threads: int) -> None:
     torch.set_num_threads(threads)
     leave_with_parent()
@@ -195,7 +199,7 @@ def _run_cells(workspace: Workspace, cells: list[Cell], jobs: int, cluster: Clus
         if not workspace.result_path(source, target, entry, seed).exists():
             by_model.setdefault(workspace.model_path(source, entry, seed), []).append((source, target, entry, seed))
     if cluster:
-        list(cluster.map(partial(_predict_all, workspace), by_model.values(), "Benchmark"))
+        list(cluster.map(partial(_predict_on_worker, workspace, cluster), by_model.values(), "Benchmark"))
         return
     with progress(None, "Benchmark", sum(map(len, by_model.values()))) as bar:
         if jobs == 1 or len(by_model) < 2:

@@ -37,7 +37,7 @@ def _pinned(extractor: str, weights: tuple[str, str, str], **options: object) ->
 TRANSCRIBER = _pinned("transcript", _WHISPER)
 DEFAULT: Recipe = {
     "text": _pinned("text", _MPNET, prose=True),
-    "audio": _pinned("voice", _WHISPER, layers=4, seconds=3),
+    "audio": _pinned("voice", _WHISPER, layers=6, moments=[3, 6], seconds=3),
     "vision": _pinned("face", _DINO, side=112, layers=10, per_second=2),
     "image": _pinned("picture", _SIGLIP, side=224),
 }

@@ -64,7 +64,7 @@ class Scorer:
     @property
     def readouts(self) -> dict[str, Readout]:
         """By modality, one of the readouts that adaptation has added."""
-        stages = filter(None, (self.correction, self.refinement))
+        stages = [stage for stage in (self.correction, self.refinement) if stage]
         return {name: readout for stage in stages for name, readout in stage.readouts.items()}
 
     @property

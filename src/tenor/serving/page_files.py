@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tenor.api.model import Model
-from tenor.data.readers.inputs import _MEDIA_COLUMN
+from tenor.data.readers.inputs import MEDIA_COLUMNS
 from tenor.data.readers.subtitles import SUBTITLES
 from tenor.data.readers.tables import TABLES
 from tenor.extractors.text.encoder import MAX_CHARACTERS
@@ -24,7 +24,7 @@ def index_html(model: Model, policy: Policy) -> str:
         "needs_token": bool(policy.token),
         "label_range": model.label_range,
         "limits": {"characters": MAX_CHARACTERS, "upload_bytes": policy.max_upload_bytes},
-        "kinds": _MEDIA_COLUMN | dict.fromkeys(TABLES, "table") | dict.fromkeys(SUBTITLES, "subtitles"),
+        "kinds": MEDIA_COLUMNS | dict.fromkeys(TABLES, "table") | dict.fromkeys(SUBTITLES, "subtitles"),
         "modality_words": MODALITY_WORDS,
     }
     template = templates().from_string((_PAGE / "index.html").read_text(encoding="utf-8"))

@@ -29,10 +29,10 @@ def _reaches(scorer: Scorer, valid: Store) -> dict[str, float]:
     sizes = range(len(names) + 1 if len(names) <= _MOST_MODALITIES_IN_PATTERNS else 2)
     patterns |= {pattern for size in sizes for pattern in combinations(names, size)}
     reach = {}
+    enough_graded = [name for name in names if (valid.has_any([name]) & graded).sum() >= LEAST_SAMPLES]
     for pattern in sorted(patterns):
-        has = valid.has_all(pattern)
-        # A class's stand-in would widen the intervals for nothing, so graded labels decide where there are enough.
-        has = has & graded if (has & graded).sum() >= LEAST_SAMPLES else has
+        # A class's stand-in would widen the intervals for nothing, so graded labels decide where a part has them.
+        has = valid.has_all(pattern) & (graded | set(pattern).isdisjoint(enough_graded))
         if has.sum() >= LEAST_SAMPLES:
             scores = scorer.score(valid.select(has).only(pattern))
             reach[pattern_name(pattern)] = conformal_reach(np.abs(scores.score - labels[has]) / scores.expected_error)

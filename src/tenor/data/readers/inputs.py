@@ -35,7 +35,7 @@ _MEDIA_SUFFIXES = {
     "audio": "wav mp3 m4a aac flac ogg oga opus wma aif aiff amr caf mka",
     "image": "jpg jpeg jfif png webp bmp gif tif tiff avif heic heif",
 }
-_MEDIA_COLUMN = {f".{suffix}": kind for kind, suffixes in _MEDIA_SUFFIXES.items() for suffix in suffixes.split()}
+MEDIA_COLUMNS = {f".{suffix}": kind for kind, suffixes in _MEDIA_SUFFIXES.items() for suffix in suffixes.split()}
 _MANIFEST_STEMS = ("label", "labels", "meta", "manifest")
 _MANIFEST_SUFFIXES = set(TABLES) - {".json", *SUBTITLES}
 
@@ -46,11 +46,11 @@ def is_store(source: Any) -> bool:
 
 
 def is_media(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in _MEDIA_COLUMN
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in MEDIA_COLUMNS
 
 
 def media_column(path: Path) -> str:
-    return _MEDIA_COLUMN[path.suffix.lower()]
+    return MEDIA_COLUMNS[path.suffix.lower()]
 
 
 def may_be_read(path: Path, sources: Sequence[Path]) -> bool:

@@ -1,6 +1,7 @@
 """A transcript as it is kept: words with their times."""
 
 import json
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +42,9 @@ class Passage:
 
 
 def text_of(words: Iterable[Word]) -> str | None:
-    return " ".join("".join(word.text for word in words).split()) or None
+    """Without Whisper's exclamation marks: it puts them on any raised voice, and in writing they read as joy."""
+    said = " ".join("".join(word.text for word in words).split())
+    return re.sub("!+", ".", re.sub("！+", "。", said.replace("¡", ""))) or None
 
 
 def words_of(passages: Iterable[Passage]) -> list[Word]:

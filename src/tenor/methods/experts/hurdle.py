@@ -21,6 +21,11 @@ from tenor.nn.supervision import targets_of, visits_of
 from tenor.nn.trainer import Trainer
 from tenor.settings import Chance, Count
 
+# The log-gain of another modality beside words, unless samples that have both show better. Faces and voices are
+# learned from posed ones, and alone they seem far surer than they should be of a stranger.
+_BESIDE_WORDS = -1.6
+_OVERLAP_PENALTY = 2.0  # in samples
+
 
 class HurdleSettings(PanelSettings):
     balance: Chance = 0.0  # 0 learns each corpus's shares of the classes, and 1 learns as if they were equal
@@ -110,9 +115,13 @@ class Hurdle(Panel[HurdleSettings]):
         targets = [targets_of(part.feed.store, settings.balance, trainer.device) for part in (train, valid)]
         both = hurdle.Targets(*map(torch.cat, zip(*(vars(part).values() for part in targets), strict=True)))
 
+        prior = torch.zeros_like(self.fusion.overlap)
+        prior[:, [name == "text" for name in self.modalities]] = _BESIDE_WORDS
+        self.fusion.overlap.data.copy_(prior)
+
         def loss(rows: np.ndarray) -> Tensor:
             fused = self.fusion(evidence[rows], after_dropout(presence[rows], settings.modality_dropout))
-            penalty = 2 / len(weights) * self.fusion.overlap.square().sum()
+            penalty = _OVERLAP_PENALTY / len(weights) * (self.fusion.overlap - prior).square().sum()
             return (hurdle.losses(fused, both[rows]) * weights[rows]).mean() + penalty
 
         self.fit_fusion(trainer, loss, len(weights))
