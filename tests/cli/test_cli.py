@@ -69,7 +69,9 @@ def test_suggested_samples_come_back_as_labels(cli, tmp_path):
     pl.read_csv(tmp_path / "ask.csv").drop("label").join(store.samples, "id").write_csv(tmp_path / "labels.csv")
     status, _, notices = cli("adapt", "target", "--model", "model", "--labels", "labels.csv", "--out", "new")
     assert status == 0, notices
-    assert len(tenor.load(tmp_path / "new").scorer.seen_rows) == len(tenor.load(tmp_path / "model").scorer.seen_rows) + 20
+    assert (
+        len(tenor.load(tmp_path / "new").scorer.seen_rows) == len(tenor.load(tmp_path / "model").scorer.seen_rows) + 20
+    )
 
 
 def test_stars_need_a_range_and_scores_come_back_on_it(cli, tmp_path, tiny_encoder):

@@ -115,7 +115,9 @@ def refine(scorer: Scorer, target: Store, known: Store) -> Adapted:
     )
     figures = f"on held-out ones, the {what} went from {before:.2f} to {after:.2f}."
     if after >= before:
-        return Adapted(scorer, [f"Tried {len(known):,} labels, and didn't use them: {figures}"], "The labels didn't help.")
+        return Adapted(
+            scorer, [f"Tried {len(known):,} labels, and didn't use them: {figures}"], "The labels didn't help."
+        )
     return Adapted(_fitted(scorer, known, scalings), [f"Learned from {len(known):,} labels: {figures}"])
 
 
