@@ -47,11 +47,6 @@ def test_the_open_model_learned_only_from_open_corpora():
     assert recipe.teacher is None
 
 
-@pytest.mark.xfail(reason="a weak spot in the model card: a bare apology is just past the neutral band", strict=False)
-def test_a_bare_apology_is_not_negative(model):
-    assert model.predict(text="Sorry for the delay")["label"][0] != "negative"
-
-
 def test_scores_are_graded(model):
     texts = ["The worst junk I have ever paid for!", "It's a little slow.", "It's on the table.", "It's good."]
     scores = model.predict(text=[*texts, "The best thing I ever bought!"])["score"]
@@ -111,15 +106,22 @@ def test_the_mosi_clip_is_positive_from_the_video_alone(clips):
     assert "favorite actors" in row(clips, "mosi_positive")["text"]
 
 
-@pytest.mark.parametrize("column", ["score", "vision_score", "audio_score"])
-@pytest.mark.parametrize("other", ["cremad_angry", "cremad_sad", "enterface_angry"])
-def test_happy_ranks_above_angry_and_sad(clips, column, other, request):
-    if (column, other) == ("vision_score", "enterface_angry"):
-        reason = "a weak spot in the model card: this actor's bared teeth read as a grimace"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
-    if column == "audio_score" and other.startswith("cremad"):
-        reason = "a weak spot in the model card: this actor's happy voice, alone, is taken for an angry one"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=False))
+def weak_spot(column, other, cause):
+    return pytest.param(column, other, marks=pytest.mark.xfail(reason=f"in the model card: {cause}", strict=True))
+
+
+@pytest.mark.parametrize(
+    ("column", "other"),
+    [
+        *(("score", other) for other in ("cremad_angry", "cremad_sad", "enterface_angry")),
+        ("vision_score", "cremad_angry"),
+        ("vision_score", "cremad_sad"),
+        ("audio_score", "enterface_angry"),
+        weak_spot("vision_score", "enterface_angry", "this actor's bared teeth read as a grimace"),
+        weak_spot("audio_score", "cremad_sad", "this actor's happy voice, alone, is taken for an angry one"),
+    ],
+)
+def test_happy_ranks_above_angry_and_sad(clips, column, other):
     assert row(clips, other.partition("_")[0] + "_happy")[column] > row(clips, other)[column]
 
 

@@ -121,7 +121,7 @@ def rows(seconds, words, pauses, speaker=None):
 def test_rows_end_with_sentences_and_not_at_a_longer_hesitation():
     words, pauses = {" Dr.": 0.5, " Lee": 1, " helped.": 3.5, " Rude": 5, " staff!": 6}, [(1.5, 3), (4, 4.4)]
     assert rows(7, words, pauses) == [(4.2, "Dr. Lee helped."), (7, "Rude staff.")]
-    assert rows(7, words, pauses, "channel 1") == [(7, "Dr. Lee helped. Rude staff!")]
+    assert rows(7, words, pauses, "channel 1") == [(7, "Dr. Lee helped. Rude staff.")]
     assert len(rows(9, words, pauses, "channel 1")) == 2
     assert rows(7, {" 很": 1, "好。": 3.5, "太": 5, "差了": 6}, pauses) == [(4.2, "很好。"), (7, "太差了")]
 

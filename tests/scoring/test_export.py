@@ -64,7 +64,7 @@ def test_an_adapted_model_is_exported_with_its_adaptation(cli, tmp_path):
 
 
 def test_what_cannot_be_exported_or_disagrees_writes_nothing(tmp_path, monkeypatch):
-    with pytest.raises(tenor.TenorError, match="These can: experts, late-fusion"):
+    with pytest.raises(tenor.TenorError, match="These can: experts, hurdle, late-fusion"):
         small_model("mctn").export(tmp_path / "model.onnx")
     monkeypatch.setattr(onnx_export, "TOLERANCE", -1)
     with pytest.raises(tenor.TenorError, match="differ from PyTorch"):
