@@ -54,3 +54,9 @@ def test_stars_on_opinions_leave_plain_facts_neutral():
     adapted, _ = tenor.adapt(None, posts.drop("label"), labels=stars, label_range=(1, 5))
     assert adapted.predict(posts)["score"].mean() < tenor.load().predict(posts)["score"].mean() - 0.5
     assert adapted.predict(text=FACTS)["label"].to_list() == ["neutral"] * 3
+
+
+def test_a_tuned_models_scores_are_not_reordered_without_labels():
+    posts = pl.read_csv(ROOT / "examples/posts.csv")
+    adapted, _ = tenor.adapt(None, posts)
+    assert adapted.predict(posts)["score"].equals(tenor.load().predict(posts)["score"])

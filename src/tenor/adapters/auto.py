@@ -4,7 +4,8 @@
    that a change of labels explains.
 2. Smooth. The most reliable modality, the lead, is regressed on its own target features under a heavy
    penalty. That drops directions in which the target hardly varies, where the source's weights are noise.
-   A displaced lead is left out of this: there the old scores are too poor a teacher.
+   A displaced lead is left out of this: there the old scores are too poor a teacher. So is a tuned one, whose
+   weights were learned along with its features, and are not noise.
 3. Re-teach. The lead's score is regressed on each other modality, and the fit is added back.
 
 Smoothing only reorders scores, and re-teaching adds terms of mean zero, so a target that really is more
@@ -242,7 +243,7 @@ class _Adaptation:
         self.correction = replace(
             self.correction, lead=lead, lead_mean=float(own[self.pooled.features[lead].present].mean())
         )
-        if lead not in self.displaced:
+        if lead not in self.displaced and not self.source.fingerprints[lead].is_tuned:
             self.smooth(lead, own)
         self.weigh_others(lead, own)
         self.reteach(lead, self.correction.lead_score(reader_of(self.pooled), torch.from_numpy(own)).numpy())
