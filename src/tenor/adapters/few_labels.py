@@ -91,9 +91,13 @@ def _fitted(scorer: Scorer, known: Store, scalings: dict[str, Scaling]) -> Score
     return replace(refined, calibration=_recalibrated(refined, known, optimism))
 
 
+def _is_judged_by_class(scorer: Scorer, known: Store) -> bool:
+    return known.labels_are_classes or scorer.network.shape.task == "classification"
+
+
 def _errors(scorer: Scorer, known: Store) -> np.ndarray:
     scores, labels = scorer.score(known), known.common_labels()
-    if known.labels_are_classes or scorer.network.shape.task == "classification":
+    if _is_judged_by_class(scorer, known):
         return 1.0 * (scores.classes != classes_of(labels))
     return np.abs(scores.score - labels)
 
@@ -110,9 +114,7 @@ def refine(scorer: Scorer, target: Store, known: Store) -> Adapted:
         _errors(_fitted(scorer, known.select(folds != f), scalings), known.select(folds == f)) for f in range(_FOLDS)
     ]
     before, after = _errors(scorer, known).mean(), np.concatenate(held_out).mean()
-    what = (
-        "share of wrong classes" if known.labels_are_classes or scorer.network.shape.outputs > 1 else "mean error on ±3"
-    )
+    what = "share of wrong classes" if _is_judged_by_class(scorer, known) else "mean error on ±3"
     figures = f"on held-out ones, the {what} went from {before:.2f} to {after:.2f}."
     if after >= before:
         return Adapted(

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from tenor.api.inputs import Input
 from tenor.data.labels import COMMON_RANGE, classes_of
+from tenor.data.readers.manifest import MEDIA
 from tenor.data.splits import shuffled_positions
 from tenor.data.store import ERROR_COLUMN, Store
 from tenor.extractors.text.prose import own_prose
@@ -110,7 +111,7 @@ def choose_rows(recipe: TrainingRecipe, locate: Callable[[str], Path]) -> dict[s
 
 
 def _has_media(store: Store) -> np.ndarray:
-    return np.any([store.column(column).is_not_null().to_numpy() for column in ("audio", "video", "image")], axis=0)
+    return np.any([store.column(column).is_not_null().to_numpy() for column in MEDIA], axis=0)
 
 
 def on_common_scale(name: str, corpus: Corpus, store: Store) -> Store:

@@ -44,11 +44,11 @@ def _origin(read: Input, modality: str, expected: Fingerprint, width: int | None
         return Origin.GIVEN
     if has_words and not read.extracted:
         return Origin.RAW  # another toolkit's file has the words too
+    remedy = f" If they do mean the same, pass {option('assume_same_features', True)}." if fits else ""
     raise TenorError(
         f"The model's {modality} features came from {expected}, {width} wide, but the input's came from {found}, "
         f"{store.widths[modality]} wide. Pass the raw input, or ignore them with {option('without', [modality])}."
-        + fits
-        * f" If they do mean the same, pass {option('assume_same_features', True)}."
+        f"{remedy}"
     )
 
 
@@ -93,10 +93,6 @@ def features_for(scorer: Scorer, read: Input, extraction: Extraction | None = No
 
 def extraction_to_score(scorer: Scorer, cache: bool, ray: str | bool | None = None) -> Extraction:
     return replace(extraction_for(scorer), carry_on=True, cached=cache, cluster=Cluster.connect(ray, scorer.device))
-
-
-def features_to_score(scorer: Scorer, read: Input, cache: bool, ray: str | bool | None = None) -> Store:
-    return features_for(scorer, read, extraction_to_score(scorer, cache, ray))
 
 
 def features_by_recipe(read: Input, name: str, encoder: str | Fingerprint | None, extraction: Extraction) -> Store:

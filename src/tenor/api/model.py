@@ -15,8 +15,6 @@ from tenor.scoring.onnx_export import write_onnx
 from tenor.scoring.scorer import Scorer
 from tenor.system.files import PathLike
 
-__all__ = ["Model", "prediction_table"]
-
 
 class Model:
     """Get one from `tenor.load`, `tenor.train` or `tenor.adapt`."""

@@ -54,10 +54,6 @@ def frames_text(frames: Iterable["pl.DataFrame"]) -> Iterator[str]:
         yield "\n".join("  ".join(map(str.ljust, row, widths.values())).rstrip() for row in rows)
 
 
-def frame_text(frame: "pl.DataFrame") -> str:
-    return next(frames_text([frame]))
-
-
 def metric_text(metric: str, value: float) -> str:
     from tenor.evaluation.metrics import is_share
 

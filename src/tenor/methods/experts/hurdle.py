@@ -31,7 +31,6 @@ class HurdleSettings(PanelSettings):
     balance: Chance = 0.0  # 0 learns each corpus's shares of the classes, and 1 learns as if they were equal
     epochs: Count = 60
     decay_every: Count = 45
-    modality_dropout: Chance = 0.5
 
 
 class Fusion(nn.Module):
