@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
-from tenor.data.labels import classes_of, convert
+from tenor.data.labels import classes_of, convert, folding
 from tenor.evaluation.bootstrap import intervals
 from tenor.evaluation.metrics import Truth, f1, mean
+from tenor.evaluation.result import assess
 from tenor.scoring.calibration import Calibration, conformal_reach, neutral_band
 
 MMSA_NAMES = {
@@ -61,6 +62,21 @@ def test_f1_agrees_with_scikit_learn(rows):
 def test_the_constant_predictor_is_the_best_for_each_metric():
     constant = Truth(np.array([0, 0, 0, 1, 2, -1.0]), (-3, 3)).best_constant()
     assert (constant["acc"], constant["non0_acc"], constant["mae"]) == pytest.approx((4 / 6, 2 / 3, 4 / 6))
+
+
+def test_a_word_label_is_a_range_and_not_the_end_of_the_scale():
+    truth, scores = Truth(np.array([1, 1, 0, -1.0]), (-1, 1), True), np.array([1.2, -1, 0.3, 0])
+    result = assess(truth, np.arange(4), scores, classes_of(scores), np.stack([scores - 0.6, scores + 0.6]))
+    assert not {"mae", "mae_3", "coverage"} & set(result.metrics), result.metrics
+    assert result.metrics["range_mae"] == pytest.approx((0 + 1.5 + 0 + 0.5) / 4)
+    assert result.metrics["range_coverage"] == 3 / 4
+    assert result.constant["range_mae"] == pytest.approx(1 / 4)  # at +0.5, only the negative label is missed
+
+
+def test_the_fold_into_classes_is_spelled_out():
+    assert folding(np.array([5, 1, 2, 4, np.nan]), (1, 5)) == "negative is 1, 2; neutral is no label; positive is 4, 5"
+    assert "exactly 0 is neutral" in folding(np.linspace(-3, 3, 31), (-3, 3))
+    assert folding(np.array([0, 1, 2.0]), (0, 2)) is None
 
 
 def test_intervals_resample_whole_groups():

@@ -16,6 +16,7 @@ import polars as pl
 from tenor.data.cells import as_text, stacked
 from tenor.data.labels import CLASSES, COMMON_RANGE, LabelRange
 from tenor.data.readers.columns import Columns
+from tenor.data.readers.manifest import CONTENT
 from tenor.data.readers.table import Table, whole
 from tenor.data.readers.tables import TABLES, from_frame, read_tables
 from tenor.reports.columns import SCORE_COLUMNS, modality_columns
@@ -28,8 +29,7 @@ if TYPE_CHECKING:
     from tenor.api.inputs import Reading
     from tenor.api.model import Model
 
-_CONTENT = ("text", "audio", "video", "image")
-_COLUMNS = Columns(("id", *SCORE_COLUMNS, *_CONTENT), {})
+_COLUMNS = Columns(("id", *SCORE_COLUMNS, *CONTENT), {})
 
 
 def summary(
@@ -193,7 +193,7 @@ def as_scores(table: Table) -> pl.DataFrame | None:
 def _has_nothing_to_score(table: Table) -> bool:
     words = [cells for cells in table.typed[:100] if cells.dtype == pl.String]
     has_sentences = any(cells.str.contains(r"\pL+ \pL+ \pL|[!?。]").any() for cells in words)
-    return not has_sentences and not set(table.frame.columns) & set(_CONTENT)
+    return not has_sentences and not set(table.frame.columns) & set(CONTENT)
 
 
 def _unguarded(cells: pl.Series) -> pl.Series:

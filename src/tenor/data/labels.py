@@ -14,6 +14,9 @@ CLASSES = ("negative", "neutral", "positive")
 LIMIT = 3.0
 LEAST_LABELS = 16  # to refine a model with
 COMMON_RANGE: LabelRange = (-LIMIT, LIMIT)
+# Where a word label may lie on the common scale, by class: neutral is what rounds to zero.
+CLASS_RANGES = np.array([[-LIMIT, -0.5], [-0.5, 0.5], [0.5, LIMIT]])
+_MOST_GRADES = 11  # as in 0 to 10
 
 
 def convert(values: Values, source: LabelRange, target: LabelRange = COMMON_RANGE) -> Values:
@@ -27,6 +30,19 @@ def convert(values: Values, source: LabelRange, target: LabelRange = COMMON_RANG
 def classes_of(scores: np.ndarray, neutral: tuple[float, float] = (0.0, 0.0)) -> np.ndarray:
     """Indices into CLASSES: below, inside and above the neutral band of the common scale."""
     return 1 + (scores > neutral[1]).astype(np.int64) - (scores < neutral[0])
+
+
+def folding(labels: np.ndarray, label_range: LabelRange) -> str | None:
+    """Which labels make each class, for a message. None if no two of them share a class."""
+    grades = np.unique(labels[~np.isnan(labels)])
+    classes = classes_of(convert(grades, label_range))
+    if len(grades) == len(set(classes)):
+        return None
+    if len(grades) > _MOST_GRADES:
+        middle = f"{sum(label_range) / 2:g}"
+        return f"below {middle} is negative, exactly {middle} is neutral, and above it is positive"
+    members = {name: [f"{grade:g}" for grade in grades[classes == index]] for index, name in enumerate(CLASSES)}
+    return "; ".join(f"{name} is {', '.join(listed) or 'no label'}" for name, listed in members.items())
 
 
 def infer_range(labels: np.ndarray) -> LabelRange | None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenor.data.labels import COMMON_RANGE, LabelRange, classes_of, convert
+from tenor.data.labels import CLASS_RANGES, COMMON_RANGE, LabelRange, classes_of, convert
 
 Values = dict[str, np.ndarray]
 
-LOWER_IS_BETTER = ("mae", "mae_3", "sims_mae")
+LOWER_IS_BETTER = ("mae", "mae_3", "sims_mae", "range_mae")
 TITLES = {
     "acc": "ACC", "f1": "F1", "mae": "MAE", "mae_3": "MAE on ±3", "corr": "Correlation",
     "has0_acc": "Has0 Acc-2", "has0_f1": "Has0 F1", "non0_acc": "Non0 Acc-2", "non0_f1": "Non0 F1",
@@ -20,6 +20,7 @@ TITLES = {
     "sims_acc_2": "SIMS Acc-2", "sims_f1": "SIMS F1", "sims_acc_3": "SIMS Acc-3", "sims_acc_5": "SIMS Acc-5",
     "sims_mae": "SIMS MAE", "sims_corr": "SIMS correlation",
     "class_acc": "Class accuracy", "macro_f1": "Macro-F1", "coverage": "90% interval coverage",
+    "range_mae": "Distance to the class, on ±3", "range_coverage": "Intervals that reach the class",
 }  # fmt: skip
 
 
@@ -88,6 +89,18 @@ class Truth:
     label_range: LabelRange
     labels_are_classes: bool = False
 
+    @property
+    def ranges(self) -> np.ndarray:
+        """(2, samples): what each label allows on the common scale. A number is a point, and a word a range."""
+        points = convert(self.labels, self.label_range)
+        return CLASS_RANGES[classes_of(points)].T if self.labels_are_classes else np.stack([points, points])
+
+    def coverage(self, bounds: np.ndarray, weights: np.ndarray) -> Values:
+        """Of intervals, (2, samples) on the common scale. A word shows only whether one can have held the truth."""
+        low, high = self.ranges
+        reached = (bounds[0] - 1e-6 <= high) & (low <= bounds[1] + 1e-6)
+        return {"range_coverage" if self.labels_are_classes else "coverage": mean(reached, weights)}
+
     def metrics(self, scores: np.ndarray, classes: np.ndarray, weights: np.ndarray | None = None) -> Values:
         """Every metric that suits these labels, for scores on the common scale and predicted classes."""
         weights = np.ones((1, len(scores))) if weights is None else weights
@@ -103,7 +116,9 @@ class Truth:
             **mosi_metrics(truth, guess, weights),
         }
         if self.labels_are_classes:
-            values = {name: value for name, value in values.items() if not name.startswith(("has0", "acc_"))}
+            # These would take "positive" for the end of the scale.
+            values = {name: value for name, value in values.items() if not name.startswith(("has0", "acc_", "mae"))}
+            values["range_mae"] = mean(np.abs(guess - guess.clip(*self.ranges)), weights)
         elif self.label_range == (-1, 1):
             values |= sims_metrics(self.labels, own, weights)
         return values | {
@@ -114,7 +129,8 @@ class Truth:
     def best_constant(self) -> dict[str, float]:
         """For each metric, the best that any one answer for all samples achieves on these very labels."""
         median = np.median(convert(self.labels, self.label_range))
-        answers = [np.full(len(self.labels), answer) for answer in (median, -3, -2, -1, 0, 1, 2, 3)]
+        edges = CLASS_RANGES[1] if self.labels_are_classes else ()  # one of them is nearest to all the ranges
+        answers = [np.full(len(self.labels), answer) for answer in (median, *range(-3, 4), *edges)]
         results = [self.metrics(answer, classes_of(answer)) for answer in answers]
         return {
             name: float((min if name in LOWER_IS_BETTER else max)(result[name][0] for result in results))

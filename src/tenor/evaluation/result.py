@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tenor.data.labels import LabelRange, convert
+from tenor.data.labels import LabelRange
 from tenor.evaluation.bootstrap import intervals
-from tenor.evaluation.metrics import Truth, Values, mean
+from tenor.evaluation.metrics import Truth, Values
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,9 @@ def assess(
     truth: Truth, groups: np.ndarray, scores: np.ndarray, classes: np.ndarray, bounds: np.ndarray, unreadable: int = 0
 ) -> Evaluation:
     """`scores` and their `bounds`, (2, samples), are on the common scale."""
-    labels = convert(truth.labels, truth.label_range)
-    covered = (bounds[0] - 1e-6 <= labels) & (labels <= bounds[1] + 1e-6)
 
     def statistic(weights: np.ndarray) -> Values:
-        return truth.metrics(scores, classes, weights) | {"coverage": mean(covered, weights)}
+        return truth.metrics(scores, classes, weights) | truth.coverage(bounds, weights)
 
     return Evaluation(
         len(scores),

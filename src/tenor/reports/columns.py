@@ -3,6 +3,7 @@
 import polars as pl
 
 from tenor.data.cells import as_text
+from tenor.data.readers.manifest import MEDIA
 from tenor.system.wording import MODALITY_WORDS
 
 SCORE_COLUMNS = ("score", "label", "low", "high", "confidence", "modalities", "error")
@@ -30,7 +31,7 @@ def texts_of(scores: pl.DataFrame, named: str | None = None) -> pl.Series:
     spaces = {
         name: (first[name].str.count_matches(r"\s|[^\x00-\xff]").sum(), first[name].str.len_chars().sum())
         for name in own_columns(scores)
-        if scores[name].dtype == pl.String and name not in ("audio", "video", "image")
+        if scores[name].dtype == pl.String and name not in MEDIA
     }
     if not spaces:
         return pl.repeat(None, len(scores), dtype=pl.String, eager=True).alias("text")

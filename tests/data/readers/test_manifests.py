@@ -163,6 +163,7 @@ def test_other_column_names_are_suggested_and_mapped(tmp_path, cli):
         ("text,label\nok,1\nHello, world,1\n", "m.csv, row 3: 3 cells under 2 column names"),
         ('text,label\n"a\nb",1\nok,great\n', "m.csv, row 4: 'great' in the column 'label' is not a number"),
         ("text,label\na,positive\nb,1\n", "row 3: the label '1' is not negative, neutral or positive"),
+        ("text,label\na,neutral\nb,Joy\nc,anger\nd,joy\n", "include joy, anger. Tenor learns and measures sentiment"),
         ('text,label\nok,1\n"never closed,1\nok,2\n', "row 3: unexpected end of data"),
         ('text,label\na,"1,234"\nb,0.5\n', "row 2: the comma in '1,234'"),
         ("text,Text\na,b\n", "two columns named 'text'"),

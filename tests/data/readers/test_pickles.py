@@ -3,8 +3,10 @@
 import os
 import pickle
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from synthetic import make_store
@@ -124,6 +126,24 @@ def test_a_store_written_for_mmsa_reads_back_equal(tmp_path):
     store = make_store(40, absent=0.2)
     store.save(tmp_path / "out.pkl")
     assert pickle.loads((tmp_path / "out.pkl").read_bytes())["train"]["audio"].shape == (24, 6, 3)
+    back = read_input(tmp_path / "out.pkl")
+    assert back.select(np.array([back.ids.index(id_) for id_ in store.ids])).checksum() == store.checksum()
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [("Hello, WORLD", [101, 7592, 1010, 2088, 102]), ("我不想", [101, 2769, 679, 2682, 102])],
+    ids=["english", "chinese"],
+)
+def test_a_store_written_for_mmsa_has_all_that_its_loader_reads(tmp_path, text, ids):
+    store = make_store(10).without("vision")
+    texts = pl.Series([text, None, *["好" if ids[1] == 2769 else "good"] * 8])
+    replace(store, samples=store.samples.with_columns(text=texts, label_T=pl.lit("0.4"))).save(tmp_path / "out.pkl")
+    train = pickle.loads((tmp_path / "out.pkl").read_bytes())["train"]
+    assert train["text_bert"][0].tolist() == [ids, [1] * 5, [0] * 5]
+    assert train["text_bert"][1].tolist() == [[101, 102, 0, 0, 0], [1, 1, 0, 0, 0], [0] * 5]
+    assert (train["vision"].shape, train["vision_lengths"]) == ((6, 1, 1), [1] * 6)
+    assert train["regression_labels_T"].tolist() == [0.4] * 6
     back = read_input(tmp_path / "out.pkl")
     assert back.select(np.array([back.ids.index(id_) for id_ in store.ids])).checksum() == store.checksum()
 

@@ -10,10 +10,10 @@ import polars as pl
 from tenor.data.cells import column_of
 from tenor.data.readers.columns import Columns, distinct_names
 from tenor.data.readers.embedded import is_one_item, media_cells
+from tenor.data.readers.manifest import MEDIA
 from tenor.data.readers.table import BATCH_ROWS, Table
 from tenor.system.errors import TenorError, some_of
 
-_MEDIA = ("audio", "video", "image")
 _BATCH_BYTES = 16 << 20
 
 
@@ -63,7 +63,7 @@ def frame_table(source: Any, columns: Columns, origin: str) -> Table:
     try:
         given = _columns(source)
         names = distinct_names(name for name, _ in given)
-        media = {name: ours for ours, found in columns.sources(names).items() for name in found if ours in _MEDIA}
+        media = {name: ours for ours, found in columns.sources(names).items() for name in found if ours in MEDIA}
         cells = {name: _column(values, media.get(name)) for name, (_, values) in zip(names, given, strict=True)}
     except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
         raise TenorError(f"Could not read {origin}: {error}.") from error

@@ -61,8 +61,18 @@ def ids_of(table: Table) -> pl.Series | None:
 
 def _labels(table: Table) -> tuple[pl.Series, bool]:
     """The labels as numbers, and whether they were words."""
-    words = table.words("label").str.to_lowercase().replace(BLANKS, None)
+    words = table.words("label").str.to_lowercase().replace(BLANKS, None).alias("label")
     as_classes = words.replace_strict(_WORDS, default=None, return_dtype=pl.Float64)
+    # A stray word is a slip in one cell. A column of them is another kind of label.
+    others = words.filter(as_classes.is_null() & words.str.contains(r"^\D+$"))
+    if others.n_unique() > 1 and 10 * len(others) > words.count():
+        commonest = others.value_counts(sort=True, name="rows").sort("rows", "label", descending=[True, False])
+        raise TenorError(
+            f"{table.origin}: the labels include {some_of(commonest['label'])}. Tenor learns and measures sentiment "
+            "only, as numbers on one scale or as the words negative, neutral and positive. It has no other classes, "
+            "such as emotions or topics, and won't guess their sentiment. Write each as a number or as one of those "
+            "words, and leave it empty where none fits."
+        )
     if as_classes.null_count() == len(words):
         labels = table.numbers("label", "a number or one of the words negative, neutral and positive")
         if (row := first_true(labels.is_infinite())) is not None:

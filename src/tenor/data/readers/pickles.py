@@ -15,6 +15,7 @@ from tenor.data.sequences import Sequences
 from tenor.data.splits import split_name
 from tenor.data.store import Store
 from tenor.system.errors import TenorError, some_of
+from tenor.system.progress import log
 
 PICKLES = (".pkl", ".pickle")
 _MODALITIES = ("text", "audio", "vision", "image")
@@ -28,6 +29,8 @@ def read_pickle(path: Path) -> Store:
     content = safe_pickle.load(path)
     try:
         splits = _splits(content, path)
+        if any(np.shape(split.get("labels", ()))[1:] == (4, 2) for split in splits.values()):
+            log.info("IEMOCAP's emotions are folded: happy is positive, and sad and angry are negative.")
         tables, classes = zip(*(_samples(name, split) for name, split in splits.items()), strict=True)
         features = {
             modality: Sequences.of(
@@ -39,6 +42,7 @@ def read_pickle(path: Path) -> Store:
         samples = pl.concat(tables, how="diagonal_relaxed")
     except (ValueError, TypeError, IndexError, AttributeError, OverflowError, pl.exceptions.PolarsError) as error:
         raise TenorError(f"{path} doesn't have the layout of an MMSA or MulT pickle: {error}") from error
+    features = {name: sequences for name, sequences in features.items() if sequences.present.any()}
     fingerprints = {name: _fingerprint(path, sequences) for name, sequences in features.items()}
     return Store(samples, features, fingerprints, (-1.0, 1.0) if any(classes) else None, any(classes))
 
