@@ -6,8 +6,11 @@ import torch
 from synthetic import make_store, small_model
 
 import tenor
-from tenor.adapters.casp import CaspSettings, most_stable, pseudo_labels, reduced_view, stability
+from tenor.adapters import casp
+from tenor.adapters.casp import CaspSettings, consistency_loss, most_stable, pseudo_labels, reduced_view, stability
 from tenor.adapters.group_contrast import group_contrastive_loss
+from tenor.data.batch import Batch
+from tenor.methods import METHODS
 from tenor.nn.losses import contrastive_loss
 
 TABLE_2 = np.array(
@@ -69,11 +72,37 @@ def batch_of(store):
     return small_model("late-fusion").scorer.feed(store)[np.arange(len(store))]
 
 
-@pytest.mark.parametrize(("dropped", "left"), [(1, 2), (2, 1), (5, 1)])
-def test_the_reduced_view_drops_n_modalities_and_never_all(dropped, left):
-    presence = reduced_view(batch_of(make_store(200)), CaspSettings(dropped=dropped)).presence
-    assert (presence.sum(1) == left).all()
-    assert (~presence).any(0).all(), "each modality gets its turn"
+def zeroed_modalities(batch):
+    """(samples, modalities)"""
+    return batch.presence & torch.stack([~values.flatten(1).any(1) for values in batch.values.values()], 1)
+
+
+@pytest.mark.parametrize(("dropped", "zeroed"), [(1, 1), (2, 2), (5, 2)])
+def test_the_reduced_view_has_zeros_for_n_modalities_and_never_all(dropped, zeroed):
+    batch = batch_of(make_store(200))
+    reduced = reduced_view(batch, CaspSettings(dropped=dropped))
+    marks = zeroed_modalities(reduced)
+    assert (marks.sum(1) == zeroed).all()
+    assert marks.any(0).all(), "each modality gets its turn"
+    for column, name in enumerate(batch.values):
+        assert torch.equal(reduced.masks[name], batch.masks[name]), "zeros are encoded, so their steps stay"
+        assert torch.equal(reduced.values[name][~marks[:, column]], batch.values[name][~marks[:, column]])
+
+
+def test_a_whole_batch_can_lose_the_same_modality():
+    torch.manual_seed(0)
+    batch, settings = batch_of(make_store(30)), CaspSettings(drop_per_sample=False)
+    draws = torch.stack([zeroed_modalities(reduced_view(batch, settings)) for _ in range(30)])
+    assert (draws == draws[:, :1]).all()
+    assert (draws.sum(2) == 1).all()
+    assert draws[:, 0].any(0).all(), "each modality gets its turn"
+
+
+@pytest.mark.parametrize("drop_per_sample", [True, False])
+def test_a_sample_is_never_left_with_zeros_alone(drop_per_sample):
+    batch = batch_of(make_store(200, absent=0.4))
+    reduced = reduced_view(batch, CaspSettings(dropped=2, drop_per_sample=drop_per_sample))
+    assert torch.equal((reduced.presence & ~zeroed_modalities(reduced)).sum(1), batch.presence.any(1).long())
 
 
 def test_a_lone_modality_loses_steps_instead():
@@ -83,12 +112,31 @@ def test_a_lone_modality_loses_steps_instead():
     assert reduced.masks["text"].sum() / batch.masks["text"].sum() == pytest.approx(0.7, abs=0.05)
 
 
-@pytest.mark.parametrize("method", ["late-fusion", "early-fusion"])
-def test_sharing_work_between_views_equals_two_passes(method):
-    network, batch = small_model(method).scorer.network.eval(), batch_of(make_store(40, absent=0.4))
-    reduced = reduced_view(batch, CaspSettings())
-    expected = (network(batch).embedding, network(reduced).embedding)
-    torch.testing.assert_close(network.embed_views(batch, reduced), expected)
+@pytest.mark.parametrize("method", METHODS)
+def test_the_loss_and_its_gradients_equal_those_of_two_naive_passes(method):
+    scorer, store = small_model(method).scorer.clone(), make_store(12)
+    network, batch = scorer.network.eval(), scorer.feed(store)[np.arange(12)]
+    torch.manual_seed(0)
+    marks = zeroed_modalities(reduced_view(batch, CaspSettings()))
+    values = {name: steps.clone() for name, steps in batch.values.items()}
+    for sample, column in marks.nonzero():
+        values[list(values)[column]][sample] = 0
+    naive = contrastive_loss(network(batch).embedding, network(Batch(values, batch.masks)).embedding, 0.5)
+    torch.manual_seed(0)
+    loss = consistency_loss(scorer, batch, CaspSettings())
+    torch.testing.assert_close(loss, naive)
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    gradients = [torch.autograd.grad(one, trained, materialize_grads=True) for one in (loss, naive)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+def test_late_fusion_encodes_the_zeros_and_each_view_draws_its_own_dropout():
+    network, batch = small_model("late-fusion").scorer.clone().network, batch_of(make_store(20))
+    without_text = batch.zeroing(torch.tensor([[True, False, False]]))
+    original, dropped = (view.unflatten(1, (3, -1)) for view in network.eval().embed_views(batch, without_text))
+    assert dropped[:, 0].norm(dim=1).min() > 1
+    torch.testing.assert_close(dropped[:, 1:], original[:, 1:])
+    assert not torch.allclose(*network.train().embed_views(batch, batch), atol=0.01)
 
 
 def adapted_weights(**settings):
@@ -109,6 +157,41 @@ def test_stage_two_alone_starts_from_the_source():
     assert 0 < max((old - new).abs().max() for old, new in moved.items()) < 1e-4
     assert report.details["selected"].sum() == 30
     assert report.details["stability"].max() > 0, "stage one still supplies the checkpoints"
+
+
+def test_the_least_stable_samples_can_be_kept_instead():
+    most, least = (adapted_weights(least_stable=flag)[1].details for flag in (False, True))
+    assert np.array_equal(most["stability"], least["stability"])
+    assert most["stability"][most["selected"]].max() <= most["stability"][~most["selected"]].min()
+    assert least["stability"][least["selected"]].min() >= least["stability"][~least["selected"]].max()
+
+
+def test_the_released_codes_layers_can_be_the_only_ones_trained():
+    network = small_model("late-fusion").scorer.network
+    norms = set(network.parameters_with_role("norm"))
+    assert set(adapted_weights(self_training_layers="norm")[0]) == norms
+    moved, _ = adapted_weights(self_training=False, final_norm=False)
+    assert set(moved) == norms - set(network.encoders.norm.parameters())
+
+
+def test_without_shuffling_every_epoch_meets_the_rows_in_order(monkeypatch):
+    seen = []
+    monkeypatch.setattr(casp, "consistency_loss", lambda _, batch, __: seen.append(batch) or torch.zeros(()))
+    adapted_weights(self_training=False, shuffle=False)
+    lengths = torch.cat([batch.masks["text"].sum(1) for batch in seen])
+    assert lengths.tolist() == 3 * make_store(60, seed=1).features["text"].lengths.tolist()
+
+
+def test_pseudo_labels_come_from_the_models_of_every_mth_epoch():
+    source, target = small_model("late-fusion"), make_store(60, seed=1)
+    stopped = [
+        tenor.adapt(source, target, method="casp", settings={"epochs": epochs, "self_training": False})[0]
+        for epochs in (2, 4)
+    ]
+    snapshots = np.stack([model.scorer.outputs(target)["score"] for model in (source, *stopped)])
+    details = adapted_weights(epochs=5, interval=2)[1].details
+    assert details["pseudo_label"] == pytest.approx(snapshots.mean(0), abs=1e-5)
+    assert details["stability"] == pytest.approx(stability(snapshots), abs=1e-5)
 
 
 def test_the_interval_must_fit_in_the_epochs():

@@ -31,6 +31,18 @@ class Batch:
         """Only the modalities marked in `kept`, (samples, modalities)."""
         return self.with_masks({name: mask & kept[:, i, None] for i, (name, mask) in enumerate(self.masks.items())})
 
+    def zeroing(self, marked: Tensor) -> "Batch":
+        """Zeros for the values of the modalities marked in (samples, modalities). Their steps stay."""
+        pairs = enumerate(self.values.items())
+        return Batch({name: values * ~marked[:, i, None, None] for i, (name, values) in pairs}, self.masks)
+
+    def followed_by(self, other: "Batch") -> "Batch":
+        """The samples of both, which must be padded alike."""
+        return Batch(
+            {name: torch.cat([values, other.values[name]]) for name, values in self.values.items()},
+            {name: torch.cat([mask, other.masks[name]]) for name, mask in self.masks.items()},
+        )
+
     def select(self, rows: Tensor) -> "Batch":
         return Batch(
             {name: values[rows] for name, values in self.values.items()},

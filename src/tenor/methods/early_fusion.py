@@ -1,7 +1,7 @@
 """CASP's early-fusion backbone (Guo et al. 2025): one encoder over the modalities joined in time."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from tenor.data.batch import Batch
 from tenor.methods.base import Method, TransformerSettings
@@ -31,26 +31,13 @@ class EarlyFusion(Method[TransformerSettings]):
             return self.encoder.last_projections()
         return super().parameters_with_role(role)
 
-    def _project(self, batch: Batch) -> Tensor:
-        """(samples, all modalities' steps, width)"""
-        pairs = self.embeddings.items()
-        return torch.cat([embedding.padded(batch.values[name], batch.masks[name]) for name, embedding in pairs], 1)
-
-    def _joined_mask(self, batch: Batch) -> Tensor:
-        return torch.cat([batch.masks[name] for name in self.modalities], 1)
-
-    def _encode(self, projected: Tensor, mask: Tensor) -> Tensor:
-        (layout,) = pack([mask])
-        states = layout.scatter(projected[mask]) + layout.encode_positions(self.settings.width)
-        tokens = Tokens(dropout(states, self.settings.embedding_dropout, self.training), layout)
-        return self.encoder([tokens], only="first")[0]
-
     def forward(self, batch: Batch) -> Output:
-        fused = self._encode(self._project(batch), self._joined_mask(batch))
+        projected = [
+            embedding.padded(batch.values[name], batch.masks[name]) for name, embedding in self.embeddings.items()
+        ]
+        mask = torch.cat([batch.masks[name] for name in self.modalities], 1)
+        (layout,) = pack([mask])
+        states = layout.scatter(torch.cat(projected, 1)[mask]) + layout.encode_positions(self.settings.width)
+        tokens = Tokens(dropout(states, self.settings.embedding_dropout, self.training), layout)
+        (fused,) = self.encoder([tokens], only="first")
         return Output(self.head(fused), fused)
-
-    def embed_views(self, batch: Batch, reduced: Batch) -> tuple[Tensor, Tensor]:
-        """Both views share one projection and one packed pass."""
-        masks = torch.cat([self._joined_mask(batch), self._joined_mask(reduced)])
-        original, dropped = self._encode(self._project(batch).repeat(2, 1, 1), masks).chunk(2)
-        return original, dropped

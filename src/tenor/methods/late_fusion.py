@@ -53,23 +53,10 @@ class LateFusion(Method[LateFusionSettings]):
             self.settings = self.settings.model_copy(update={"fusion_attention": True})
         return list(self.fusion.parameters())
 
-    def _encode(self, batch: Batch) -> Tensor:
-        """(samples, modalities, width)"""
-        return torch.stack(self.encoders(list(self.embeddings(batch).values()), only="first"), 1)
-
-    def _fuse(self, encoded: Tensor, presence: Tensor) -> Tensor:
-        return zeroed(encoded if self.fusion is None else self.fusion(encoded, presence), presence).flatten(1)
-
     def forward(self, batch: Batch) -> Output:
-        encoded = self._encode(batch)
-        fused = self._fuse(encoded, batch.presence)
+        encoded, presence = (
+            torch.stack(self.encoders(list(self.embeddings(batch).values()), only="first"), 1),
+            batch.presence,
+        )
+        fused = zeroed(encoded if self.fusion is None else self.fusion(encoded, presence), presence).flatten(1)
         return Output(self.head(fused), fused, dict(zip(self.modalities, encoded.unbind(1), strict=True)))
-
-    def embed_views(self, batch: Batch, reduced: Batch) -> tuple[Tensor, Tensor]:
-        """Dropping a modality leaves the others' encodings as they are: only samples that lost steps run again."""
-        encoded = again = self._encode(batch)
-        masks = ((mask, batch.masks[name]) for name, mask in reduced.masks.items())
-        shortened = torch.stack([mask.any(1) & (mask != whole).any(1) for mask, whole in masks]).any(0)
-        if shortened.any():
-            again = encoded.index_put((shortened,), self._encode(reduced.select(shortened)))
-        return self._fuse(encoded, batch.presence), self._fuse(again, reduced.presence)

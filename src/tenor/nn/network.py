@@ -60,8 +60,9 @@ class Network(nn.Module):
         return task_loss(self(example.batch).prediction, example.target)
 
     def embed_views(self, batch: Batch, reduced: Batch) -> tuple[Tensor, Tensor]:
-        """Embeddings of a batch and of the same batch with less in it. A network may share work between them."""
-        return self(batch).embedding, self(reduced).embedding
+        """Embeddings of two views of a batch. One pass saves calls, and each view still draws its own dropout."""
+        original, dropped = self(batch.followed_by(reduced)).embedding.chunk(2)
+        return original, dropped
 
     def parameters_with_role(self, role: Role) -> list[nn.Parameter]:
         """Adapters ask for parameters by role, so nothing matches on a layer's name."""
