@@ -19,15 +19,20 @@ class MultSettings(TransformerSettings):
 
 
 class Branches(nn.Module):
-    """MulT's body, which PAMD's student shares. A lone modality attends to itself."""
+    """MulT's body, which PAMD's student shares. A lone modality attends to itself.
 
-    def __init__(self, modalities: list[str], settings: TransformerSettings, cross_modal: bool = True) -> None:
+    There is a branch for each of `queries`, and each branch reads all the other `modalities`.
+    """
+
+    def __init__(
+        self, modalities: list[str], queries: list[str], settings: TransformerSettings, cross_modal: bool = True
+    ) -> None:
         super().__init__()
-        self.modalities, self.cross_modal = modalities, cross_modal
-        self.pairs = stream_order(modalities) or [(modalities[0], modalities[0])]
+        self.queries, self.cross_modal = queries, cross_modal
+        self.pairs = [pair for pair in stream_order(modalities) if pair[0] in queries] or [(queries[0], queries[0])]
         self.width = settings.width * max(len(modalities) - 1, 1)
         self.streams = settings.encoders(len(self.pairs))
-        self.memories = settings.encoders(len(modalities), self.width)
+        self.memories = settings.encoders(len(queries), self.width)
 
     def forward(
         self, tokens: dict[str, Tokens], trace: list[str]
@@ -43,21 +48,23 @@ class Branches(nn.Module):
                 torch.cat([s for s, (query, _) in zip(read, self.pairs, strict=True) if query == name], 1),
                 tokens[name].layout,
             )
-            for name in self.modalities
+            for name in self.queries
         ]
-        return dict(zip(self.modalities, self.memories(joined, only="last"), strict=True)), traces
+        return dict(zip(self.queries, self.memories(joined, only="last"), strict=True)), traces
 
 
 class Mult(Method[MultSettings]):
     settings_type = MultSettings
     exportable = True
 
-    def __init__(self, shape: Shape, settings: MultSettings) -> None:
+    def __init__(self, shape: Shape, settings: MultSettings, queries: list[str] | None = None) -> None:
+        """`queries` names the branches to build, where that isn't all: PAMD's teachers."""
         super().__init__(shape, settings)
+        queries = queries or self.modalities
         # The paper's bias-free convolutions have kernel 1, which makes them these projections.
         self.embeddings = settings.embeddings(shape)
-        self.branches = Branches(self.modalities, settings)
-        self.head = ResidualHead(self.branches.width * len(self.modalities), shape.outputs, settings.dropout)
+        self.branches = Branches(self.modalities, queries, settings)
+        self.head = ResidualHead(self.branches.width * len(queries), shape.outputs, settings.dropout)
 
     def parameters_with_role(self, role: Role) -> list[nn.Parameter]:
         return self.branches.streams.last_projections() if role == "fusion" else super().parameters_with_role(role)
@@ -65,5 +72,5 @@ class Mult(Method[MultSettings]):
     def forward(self, batch: Batch, trace: list[str] | None = None) -> Output:
         """`trace` names the branches whose attention maps are wanted."""
         branches, traces = self.branches(self.embeddings(batch, dense=bool(trace)), trace or [])
-        fused = zeroed(torch.stack(list(branches.values()), 1), batch.presence).flatten(1)
+        fused = torch.cat([zeroed(last, batch.masks[name].any(1)) for name, last in branches.items()], 1)
         return Output(self.head(fused), fused, branches, traces=traces)

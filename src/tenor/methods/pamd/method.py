@@ -24,7 +24,6 @@ from tenor.nn.trainer import Labelled, Trainer
 from tenor.settings import Chance, Count, Depth, Positive, Share, Size, Weight
 from tenor.system.errors import TenorError
 
-TEACHER_STAGE = "Teacher"
 _SCORE_BINS = torch.tensor([-1.8, -0.6, 0.6, 1.8])
 _SAVED_SUPPORT = 128
 
@@ -39,7 +38,7 @@ class PamdSettings(MultSettings):
     modality_dropout: Chance = 0.5
     stand_in_steps: Size = 2
     cross_modal: bool = True  # false is Table IV's "w/o a"
-    # Table III. Empty means vision and text, or every branch where the data has neither.
+    # The teacher's branches (Table III). Empty means vision and text, or every branch where the data has neither.
     origins: Annotated[tuple[str, ...], BeforeValidator(_split_commas)] = ()
     # Figure 4: attention maps, post-attention features, the final layer.
     levels: Annotated[tuple[Literal["attention", "features", "final"], ...], BeforeValidator(_split_commas)] = (
@@ -80,14 +79,14 @@ class Pamd(Method[PamdSettings]):
             raise TenorError(
                 f"origins names {', '.join(unknown)}, but the modalities are {', '.join(self.modalities)}."
             )
-        default = [name for name in self.modalities if name in ("vision", "text")] or self.modalities
-        self.origins = list(settings.origins) or default
+        chosen = settings.origins or ("vision", "text")
+        self.origins = [name for name in self.modalities if name in chosen] or self.modalities
         self.embeddings = settings.embeddings(shape)
         summary = (settings.width + 1) * len(self.modalities)
         self.stand_ins = PerModality(
             {m: StandIn(summary, settings.width, settings.stand_in_steps) for m in shape.widths}
         )
-        self.branches = Branches(self.modalities, settings, settings.cross_modal)
+        self.branches = Branches(self.modalities, self.modalities, settings, settings.cross_modal)
         fused = self.branches.width * len(self.modalities)
         self.head = ResidualHead(fused, shape.outputs, settings.dropout)
         classes = 3 if shape.task == "classification" else len(_SCORE_BINS) + 1
@@ -169,11 +168,14 @@ class Pamd(Method[PamdSettings]):
         return loss + task_loss(prediction[:queries], example.target[:queries])
 
     def train_teacher(self, trainer: Trainer) -> Mult:
+        """A MulT of the chosen branches alone (section III.C), so that no other branch reaches its final layer."""
         shared = self.settings.model_dump(include=set(MultSettings.model_fields))
         settings = MultSettings(**shared | {"layers": self.settings.teacher_layers, "modality_dropout": 0})
-        with seeded(trainer.run.seed, TEACHER_STAGE):
-            teacher = Mult(self.shape, settings).to(trainer.device)
-        trainer.pretrain(TEACHER_STAGE, teacher, settings)
+        # Teachers of as many branches have the same shapes, so only the stage's name keeps their checkpoints apart.
+        stage = f"Teacher ({', '.join(self.origins)})"
+        with seeded(trainer.run.seed, stage):
+            teacher = Mult(self.shape, settings, self.origins).to(trainer.device)
+        trainer.pretrain(stage, teacher, settings)
         return teacher.requires_grad_(False)
 
     def fit(self, trainer: Trainer) -> None:
