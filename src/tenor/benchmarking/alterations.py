@@ -1,15 +1,32 @@
-"""Controlled changes to a data set, for testing that an adapter does no harm."""
+"""Parts of a data set, and controlled changes to it for testing that an adapter does no harm."""
 
 import numpy as np
+import polars as pl
 
 from tenor.benchmarking.plan import Data
 from tenor.data.missing import sample_random
 from tenor.data.scaling import Scaling
 from tenor.data.sequences import Sequences
 from tenor.data.store import Store
-from tenor.system.errors import TenorError
+from tenor.system.errors import TenorError, some_of
 
 _RESCALE, _OFFSET = 3.0, 2.0
+
+
+def part_of(store: Store, data: Data) -> Store:
+    """The rows that `where` and `at_most` leave."""
+    if not (data.where or data.at_most):
+        return store
+    store, kept = store.with_splits(), np.ones(len(store), bool)
+    for column, values in data.where.items():
+        cells = store.column(column).cast(pl.String)
+        if absent := set(values) - set(cells):
+            raise TenorError(f"No row of {data.input} has {some_of(sorted(absent))} in a column '{column}'.")
+        kept &= cells.is_in(values).fill_null(False).to_numpy()
+    for split, count in data.at_most.items():
+        rows = np.flatnonzero(kept & store.in_split(split))
+        kept[sample_random(0, split).permutation(rows)[count:]] = False
+    return store.select(kept)
 
 
 def _resampled(rows: np.ndarray, favoured: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -17,6 +17,8 @@ from tenor.training.tune_encoder import TuningSettings, split_settings
 
 # Not a metric of predictions: how much lower the MAE of CASP's chosen pseudo-labels is than the source model's.
 PSEUDO_LABEL_GAIN = "pseudo_label_gain"
+# F1 weighted by the predicted classes' sizes, as CASP's released code has it.
+SWAPPED_F1 = "swapped_f1"
 
 
 class Data(Settings):
@@ -26,6 +28,9 @@ class Data(Settings):
     text_encoder: str | None = None
     label_range: tuple[float, float] | None = None
     without: list[str] = Field(default_factory=list)
+    # A part of the input, taken before any feature is extracted.
+    where: dict[str, list[str]] = Field(default_factory=dict)  # a column, and the values to keep
+    at_most: dict[Literal["train", "valid", "test"], Count] = Field(default_factory=dict)
     # Alterations, for controls. They are seeded and the same for every method.
     train_samples: Count | None = None
     negative_share: Share | None = None  # resample each split to this share of negative labels
@@ -46,7 +51,19 @@ class Entry(Settings):
     adapter: str | None = None
     adapter_settings: dict[str, Any] = Field(default_factory=dict)
     labels: int = 0  # this many of the target's training samples, as `suggest` picks them, are labelled
+    oracle: bool = False  # each of the adapter's stages ends on its best epoch by the target's validation labels
     baseline: str | None = None  # the row to compare with, in place of the plan's
+
+    @model_validator(mode="after")
+    def _oracle_has_epochs(self) -> Self:
+        if self.oracle and not (self.adapter and find_adapter(self.adapter).moves):
+            raise ValueError("oracle chooses among epochs, so it needs an adapter that trains the network")
+        return self
+
+    @property
+    def title(self) -> str:
+        """Its name wherever a figure is shown."""
+        return f"{self.name} (oracle)" if self.oracle else self.name
 
     def parsed_settings(self) -> tuple[Settings, TuningSettings | None]:
         settings, tuning = split_settings(self.settings, self.tune_text)
@@ -89,7 +106,7 @@ class Plan(Settings):
         for used, known in (
             ([name for pair in self.pairs for name in pair], list(self.data)),
             ([self.baseline_of(entry) for entry in self.methods], names),
-            (self.metrics, [*(name for name in TITLES if name != "coverage"), PSEUDO_LABEL_GAIN]),
+            (self.metrics, [*(name for name in TITLES if name != "coverage"), PSEUDO_LABEL_GAIN, SWAPPED_F1]),
         ):
             for name in set(used) - set(known):
                 raise ValueError(f"'{name}' is not one of {', '.join(known)}")

@@ -21,7 +21,8 @@ from tenor.adapters.collapse import collapse
 from tenor.adapters.suggestion import most_informative
 from tenor.api.features import encoded_anew, extraction_for, features_by_recipe, features_for, report_unreadable
 from tenor.api.inputs import Input
-from tenor.benchmarking.alterations import alter
+from tenor.benchmarking.alterations import alter, part_of
+from tenor.benchmarking.oracle import AdaptationRun, accuracy_on
 from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, Data, Entry, Plan, read_plan
 from tenor.benchmarking.summary import Outcome, summarise
 from tenor.benchmarking.tables import write_tables
@@ -44,7 +45,7 @@ from tenor.training.fit_scorer import fit_scorer
 from tenor.training.tune_encoder import encoder_to_tune
 
 _TIMED_SAMPLES = 256
-_EXTRACTION_FIELDS = {"input", "feature", "features", "text_encoder", "label_range", "without"}
+_EXTRACTION_FIELDS = {"input", "feature", "features", "text_encoder", "label_range", "without", "where", "at_most"}
 
 
 @lru_cache(maxsize=4)
@@ -76,7 +77,7 @@ class Workspace:
                 read = Input.read(
                     source, {"feature": feature, "label_range": data.label_range, "without": data.without}
                 )
-                how = Extraction(device, pooled, cluster=cluster)
+                read, how = replace(read, store=part_of(read.store, data)), Extraction(device, pooled, cluster=cluster)
                 report_unreadable(features_by_recipe(read, data.features, data.text_encoder, how)).save(stores[name])
         return cls(plan, out, device, stores)
 
@@ -96,13 +97,14 @@ class Workspace:
             entry.adapter
             and find_adapter(entry.adapter).settings_type.parse(entry.adapter_settings, entry.adapter).model_dump()
         )
-        scoring = (self._data_key(target), self.plan.split, self.plan.conditions)
+        scoring = (self._data_key(target), self.plan.split, self.plan.conditions, entry.oracle)
         key = digest(self.model_path(source, entry, seed).name, entry.adapter, adapter, entry.labels, scoring)
         return self.out / "predictions" / f"{key}.parquet"
 
-    def _run(self, seed: int) -> Run:
-        # Kept until the plan ends, so that rows with a teacher or a first stage in common train it once.
-        return Run(seed, self.out / "checkpoints")
+    @property
+    def checkpoints(self) -> Path:
+        """Kept until the plan ends, so that rows with a teacher or a first stage in common train it once."""
+        return self.out / "checkpoints"
 
     def trained(self, source: str, entry: Entry, seed: int) -> Scorer:
         path = self.model_path(source, entry, seed)
@@ -112,7 +114,7 @@ class Workspace:
             if entry.tune_text and tuning:
                 pooled = find_method(entry.method).pooled
                 store = encoded_anew(store, encoder_to_tune(entry.tune_text, tuning, pooled), Extraction(self.device))
-            store, run = lose(store, Missing.parse(entry.missing), seed, self.device), self._run(seed)
+            store, run = lose(store, Missing.parse(entry.missing), seed, self.device), Run(seed, self.checkpoints)
             scorer = fit_scorer(store, entry.method, self.plan.task, settings.model_dump(), run, self.device, tuning)
             write_text(path.with_suffix(".json"), json.dumps({"training_seconds": time.perf_counter() - started}))
             model_file.save(scorer, path)
@@ -122,7 +124,9 @@ class Workspace:
         adapter, settings = entry.adapter or "auto", entry.adapter_settings
         train = target.split("train")
         train = train.select(train.has_any(scorer.fingerprints))
-        adapted = adapt_scorer(scorer, train, adapter, settings, self._run(seed))
+        oracle = accuracy_on(target.split("valid").labelled(), scorer) if entry.oracle else None
+        run = AdaptationRun(seed, self.checkpoints, oracle=oracle)
+        adapted = adapt_scorer(scorer, train, adapter, settings, run)
         before = scorer.score(train).score
         notes: dict[str, Any] = {"kept_source": adapted.kept_source is not None}
         notes["collapsed"] = not find_adapter(adapter).discards_collapse and bool(
@@ -135,7 +139,7 @@ class Workspace:
         if entry.labels:
             known = train.labelled()
             known = known.select(most_informative(adapted.scorer, known, entry.labels))
-            adapted = adapt_scorer(scorer, train, adapter, settings, self._run(seed), known)
+            adapted = adapt_scorer(scorer, train, adapter, settings, run, known)
             notes["kept_source"] = False
         return adapted.scorer, notes
 
@@ -152,7 +156,7 @@ class Workspace:
         test, tables = store.split(self.plan.split).labelled(), []
         for condition in self.plan.conditions:
             scores = scorer.score(lose(test, Missing.parse(condition), seed, self.device, scorer.text_updates))
-            named = {"source": source, "target": target, "method": entry.name, "seed": seed, "condition": condition}
+            named = {"source": source, "target": target, "method": entry.title, "seed": seed, "condition": condition}
             columns = {"id": test.ids, "label": test.labels, "score": scores.score, "class": scores.classes}
             tables.append(pl.DataFrame(named | columns | notes))
         with atomic_write(self.result_path(source, target, entry, seed)) as draft:
@@ -250,7 +254,7 @@ def benchmark(
         workspace = Workspace.prepare(parsed, Path(data or path.parent), folder, chosen, cluster)
         cells = [(*pair, entry, seed) for pair, entry, seed in product(parsed.pairs, parsed.methods, parsed.seeds)]
         _run_cells(workspace, cells, jobs, cluster)
-        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        shutil.rmtree(workspace.checkpoints, ignore_errors=True)
         outcomes = [
             Outcome(
                 source,

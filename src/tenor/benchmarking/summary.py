@@ -6,12 +6,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, Entry, Plan
+from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, SWAPPED_F1, Entry, Plan
+from tenor.data.labels import convert
 from tenor.data.store import Store
 from tenor.evaluation.bootstrap import intervals
-from tenor.evaluation.metrics import Truth, Values
+from tenor.evaluation.metrics import Truth, Values, f1
 
 CONSTANT, MEAN = "constant", "mean"
+
+
+class BenchmarkTruth(Truth):
+    """With a metric that serves only to compare with a published table."""
+
+    def metrics(self, scores: np.ndarray, classes: np.ndarray, weights: np.ndarray | None = None) -> Values:
+        weights = np.ones((1, len(scores))) if weights is None else weights
+        swapped = f1(scores > 0, convert(self.labels, self.label_range) > 0, weights)
+        return super().metrics(scores, classes, weights) | {SWAPPED_F1: swapped}
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,7 @@ class Outcome:
 
     @property
     def truth(self) -> Truth:
-        return Truth(self.test.labels, self.test.known_range(), self.test.labels_are_classes)
+        return BenchmarkTruth(self.test.labels, self.test.known_range(), self.test.labels_are_classes)
 
     def values(self, plan: Plan, weights: np.ndarray | None = None) -> Values:
         """Per metric: (seeds, conditions, resamples). A metric that doesn't apply is NaN."""
@@ -76,7 +86,7 @@ def summarise(plan: Plan, outcomes: list[Outcome]) -> pl.DataFrame:
         values, theirs = outcome.values(plan), baseline.values(plan)
         bounds = {} if baseline is outcome else _paired(plan, outcome, baseline)
         for metric, grid in values.items():
-            named = {"data": outcome.data, "method": outcome.entry.name, "metric": metric}
+            named = {"data": outcome.data, "method": outcome.entry.title, "metric": metric}
             for condition, by_seed in zip((*plan.conditions, MEAN), (*grid[..., 0].T, grid.mean((1, 2))), strict=True):
                 spread = by_seed.std() if len(by_seed) > 1 else None
                 rows.append(named | {"condition": condition, "value": by_seed.mean(), "spread": spread})
@@ -84,7 +94,7 @@ def summarise(plan: Plan, outcomes: list[Outcome]) -> pl.DataFrame:
             if bounds:
                 low, high = bounds[metric]
                 difference = (grid - theirs[metric]).mean()
-                rows[-1] |= {"baseline": baseline.entry.name, "difference": difference, "low": low, "high": high}
+                rows[-1] |= {"baseline": baseline.entry.title, "difference": difference, "low": low, "high": high}
     texts = dict.fromkeys(("data", "method", "metric", "condition", "baseline"), pl.String)
     numbers = ("value", "spread", "difference", "low", "high", "parameters", "latency_ms", "training_seconds")
     schema = texts | dict.fromkeys(numbers, pl.Float64) | dict.fromkeys(("collapsed", "kept_source"), pl.Int64)

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, Plan
+from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, SWAPPED_F1, Plan
 from tenor.benchmarking.summary import CONSTANT, MEAN
 from tenor.data.missing import Missing
 from tenor.evaluation.metrics import TITLES, is_share
@@ -16,7 +16,7 @@ from tenor.reports.text import metric_text, printable
 from tenor.system.files import atomic_write, write_text
 
 Grid = list[list[str]]
-_TITLES = TITLES | {PSEUDO_LABEL_GAIN: "Pseudo-labels' MAE decline, %"}
+_TITLES = TITLES | {PSEUDO_LABEL_GAIN: "Pseudo-labels' MAE decline, %", SWAPPED_F1: "F1, arguments swapped"}
 
 
 def _value(row: dict[str, Any]) -> str:
@@ -129,6 +129,8 @@ def write_tables(plan: Plan, summary: pl.DataFrame, stem: Path) -> Path:
         f"({baselines}), with a paired "
         "95% interval that resamples whole groups. `constant` is the best single answer for all samples."
     )
+    if any(entry.oracle for entry in plan.methods):
+        method += " An `oracle` chose its epochs on the target's validation labels, which no adapter may see."
     plot = [f"![Each metric against the missing rate]({stem.name}.png)"] if _plot(plan, summary, named(".png")) else []
     write_table(summary, named(".csv"))
     write_text(named(".tex"), "\n\n".join(_latex(*grid) for grid in grids) + "\n")
