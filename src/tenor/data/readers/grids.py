@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -78,13 +78,16 @@ def grid_tables(rows: Iterable[Row], origin: str, delimiter: str = "") -> Iterat
             )
         return [*cells[: len(names)], *[None] * (len(names) - len(cells))]
 
-    for batch in batches(_without_total(body, origin), lambda row: sum(map(len, filter(None, row[1])))):
-        columns = zip(*(fitted(*row) for row in batch), strict=True)
+    # The garbage collector soon stops tracking a flat tuple of texts. Lists that live as long as a batch would make it
+    # search all of Python's objects again and again, which took half the time of a large file.
+    flat: Iterator[tuple[Any, ...]] = ((number, *fitted(number, cells)) for number, cells in _without_total(body, origin))
+    for batch in batches(flat, lambda row: sum(map(len, filter(None, row[1:])))):
+        numbers, *columns = ([row[column] for row in batch] for column in range(len(names) + 1))
         frame = pl.DataFrame(
             {name: pl.Series(cells, dtype=pl.String) for name, cells in zip(names, columns, strict=True)}
         )
         padding = [name for name in unnamed if not frame[name].str.len_bytes().sum()]
-        yield Table(origin, frame.drop(padding), np.array([number for number, _ in batch]), delimiter)
+        yield Table(origin, frame.drop(padding), np.array(numbers), delimiter)
         is_empty = False
     if is_empty:
         raise TenorError(f"{origin} has column names but no rows.")
