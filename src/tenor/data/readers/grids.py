@@ -80,7 +80,9 @@ def grid_tables(rows: Iterable[Row], origin: str, delimiter: str = "") -> Iterat
 
     # The garbage collector soon stops tracking a flat tuple of texts. Lists that live as long as a batch would make it
     # search all of Python's objects again and again, which took half the time of a large file.
-    flat: Iterator[tuple[Any, ...]] = ((number, *fitted(number, cells)) for number, cells in _without_total(body, origin))
+    flat: Iterator[tuple[Any, ...]] = (
+        (number, *fitted(number, cells)) for number, cells in _without_total(body, origin)
+    )
     for batch in batches(flat, lambda row: sum(map(len, filter(None, row[1:])))):
         numbers, *columns = ([row[column] for row in batch] for column in range(len(names) + 1))
         frame = pl.DataFrame(
