@@ -74,3 +74,17 @@ def test_a_bad_recipe_is_refused(recipe, message, tmp_path):
 def test_the_phrases_are_those_that_their_script_writes():
     written = runpy.run_path(str(ROOT / "recipes/write_phrases.py"))["phrases"]()
     assert written.equals(pl.read_csv(ROOT / "recipes/phrases.csv"))
+
+
+def test_a_first_pass_is_trained_first_and_rows_of_unknown_splits_are_mentioned(cli, tiny_encoder, tmp_path):
+    corpora = '[corpora]\nwords = { input = "words.csv", visits = 0.5 }'
+    first = f'tune_text = "{tiny_encoder}"\nsettings = {{ "tune.layers" = 1, "tune.rank" = 3 }}\n{corpora}'
+    (tmp_path / "first.toml").write_text(first)
+    words = [*reviews("w", ("negative", "positive")), ("good day", "positive", "holdout")]
+    status, _, notices = cli(
+        "train", write(tmp_path, f'tune_text = "first.toml"\n{corpora}', words=words), "--out", "m"
+    )
+    assert status == 0 and "holdout" in notices, notices
+    assert len(tenor.load(tmp_path / "m").scorer.text_updates["1.expand.down"]) == 3
+    with pytest.raises(tenor.TenorError, match="can't be a recipe"):
+        tenor.train(write(tmp_path, f'tune_text = "recipe.toml"\n{corpora}'))

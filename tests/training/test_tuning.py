@@ -11,11 +11,13 @@ from tenor.data.splits import draw_splits
 from tenor.extractors import int8
 from tenor.extractors.recipes import named_encoder
 from tenor.extractors.text import encoder as text
+from tenor.extractors.text.lexicon import EVIDENCE, TOKENS, lexical_evidence
 from tenor.extractors.text.packed_bert import PackedBert
 from tenor.methods.experts.method import Experts
 from tenor.scoring.calibration import class_thresholds
 from tenor.training import fit_scorer
 from tenor.training import tune_encoder as tuning
+from tenor.training.tuning import Tuning, TuningSettings
 
 QUICK = {"tune.layers": 1, "tune.epochs": 2, "tune.rank": 4}
 
@@ -57,8 +59,8 @@ def test_int8_is_near_float_exact_across_batches_and_passes_gradients():
 @pytest.mark.parametrize("pools", [False, True])
 @pytest.mark.parametrize("kind", ["tiny_encoder", "distilbert"])
 def test_the_saved_updates_and_head_compute_what_was_trained(kind, pools, request):
-    settings, name = tuning.TuningSettings(layers=1, bits=32), request.getfixturevalue(kind)
-    untuned, texts = tuning.encoder_to_tune(name, settings, pools), ["good a", "bad " * 70]
+    settings, name = TuningSettings(layers=1, bits=32), request.getfixturevalue(kind)
+    untuned, texts = Tuning.of(name, settings, pools).encoder, ["good a", "bad " * 70]
     encoder = text.text_encoder(untuned, CPU)
     windows = [encoder.windows(tokens) for tokens in encoder.tokenize(texts)]
     tuner = tuning._Tuner(encoder, settings, windows, pools).eval().requires_grad_(False)
@@ -67,7 +69,7 @@ def test_the_saved_updates_and_head_compute_what_was_trained(kind, pools, reques
     np.testing.assert_allclose(whole.values, before, atol=1e-5)
     for changed in (*tuner.ups, tuner.pooling, tuner.centre):
         changed.normal_(std=0.3)
-    tuned = tuner.result()
+    tuned = tuner.result({})
     saved = text.encode_texts(texts, text.tuned(untuned, tuned.updates), CPU, True, updates=tuned.updates).values
     np.testing.assert_allclose(saved, tuner.features([0, 1]), atol=5e-3)
     np.testing.assert_allclose(saved @ tuned.head[:, :-1].T + tuned.head[:, -1], tuner([0, 1]), atol=1e-2)
@@ -157,3 +159,27 @@ def test_the_command_and_its_mistakes(cli, tiny_encoder, tmp_path):
     assert tenor.Store.open("store").fingerprints == tenor.load("model").scorer.fingerprints
     with pytest.raises(tenor.TenorError, match="needs the words"):
         train(tiny_encoder, {"id": range(120), "label": rows["label"]}, feature={"text": np.ones((120, 3))})
+
+
+def test_lexical_evidence_counts_each_known_token_once_over_the_root_of_all():
+    lexicon = {TOKENS: np.array([3, 7]), EVIDENCE: np.array([[1, 2], [-4, 6]], np.float16)}
+    assert lexical_evidence([7, 7, 3, 5, 9], lexicon).tolist() == [-1.5, 4]
+
+
+def test_a_lexicon_learns_from_the_labels_and_is_saved(tiny_encoder, tmp_path):
+    train(tiny_encoder, settings={"tune.lexicon": 1, "tune.learning_rate": 1e-9}, method="hurdle").save(tmp_path / "m")
+    model = tenor.load(tmp_path / "m")
+    encoder = text.text_encoder(model.scorer.fingerprints["text"], CPU, model.scorer.text_updates)
+    good, bad = (lexical_evidence(ids, model.scorer.text_updates) for ids in encoder.tokenize(["good", "bad"]))
+    assert good[0] > 1 and bad[0] < -1
+    assert model.predict(text=["good a", "bad a"])["label"].to_list() == ["positive", "negative"]
+
+
+def test_tuning_goes_on_from_a_tuned_model_and_remembers_what_that_saw(tiny_encoder, tmp_path):
+    (first := train(tiny_encoder, settings={"tune.lexicon": 0.3})).save(path := tmp_path / "first.tenor")
+    second = tenor.train(reviews(seed=1), tune_text=str(path), settings={"tune.learning_rate": 1e-9}).scorer
+    for name, array in first.scorer.text_updates.items():
+        np.testing.assert_allclose(second.text_updates[name], array, atol=1e-4)
+    assert set(first.scorer.seen_rows) < set(second.seen_rows)
+    with pytest.raises(tenor.TenorError, match=r"settled tune\.rank"):
+        tenor.train(reviews(), tune_text=str(path), settings={"tune.rank": 8})

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from tenor.api.inputs import Input
+from tenor.api.inputs import Input, warn_of_unknown_splits
 from tenor.data.labels import COMMON_RANGE, classes_of
 from tenor.data.readers.manifest import MEDIA
-from tenor.data.splits import shuffled_positions
+from tenor.data.splits import held_for_validation, shuffled_positions
 from tenor.data.store import ERROR_COLUMN, Store
 from tenor.extractors.text.prose import own_prose
 from tenor.nn.supervision import CORPUS, GRADED, VISITS, WEIGHT
@@ -23,7 +23,6 @@ from tenor.system.errors import TenorError
 from tenor.system.progress import log
 
 _CLASS_SCORE = 2.0  # stands for a class where a point is needed: clearly of that side, but not extremely
-_VALIDATION_SHARE = 0.15  # of the training split, where a corpus has no validation split
 
 
 class Corpus(Settings):
@@ -33,7 +32,7 @@ class Corpus(Settings):
     without: list[str] = Field(default_factory=list)
     samples: Count | None = None  # the most training samples, drawn at random
     validates: bool = True  # off for a corpus that is unlike real input, such as one written from templates
-    visits: Annotated[int, Field(ge=1, le=100)] = 1  # per epoch of tuning
+    visits: Annotated[float, Field(gt=0, le=100)] = 1  # per epoch of tuning; a fraction is the chance of one more
     tuned_share: Chance = 1.0  # of its groups; the rest show the fusion how words that are new to the encoder fare
     weight: Positive = 1.0  # times the root of its size, after tuning
     balance: Chance = 0.0  # after tuning: 0 weighs every sample alike, and 1 every class
@@ -43,7 +42,7 @@ class TrainingRecipe(Settings):
     corpora: dict[str, Corpus] = Field(min_length=1)
     method: str = "hurdle"
     settings: dict[str, Any] = Field(default_factory=dict)
-    tune_text: str | None = None
+    tune_text: str | None = None  # an encoder, a tuned model, or a recipe to train first
     teacher: str | None = None  # a model to distil while tuning
     avoid: list[str] = Field(default_factory=list)  # inputs whose texts must not be learned from
     validation_samples: Count = 1000  # the most from each corpus
@@ -70,7 +69,7 @@ def _with_validation(store: Store, corpus: Corpus) -> Store:
     store = store.with_splits()
     if store.in_split("valid").any() or not corpus.validates:
         return store
-    held = store.in_split("train") & (shuffled_positions(store.groups) > 1 - _VALIDATION_SHARE)
+    held = store.in_split("train") & held_for_validation(store.groups)
     splits = pl.Series(np.where(held, "valid", store.column("split").fill_null("")))
     return replace(store, samples=store.samples.with_columns(split=splits))
 
@@ -86,6 +85,7 @@ def choose_rows(recipe: TrainingRecipe, locate: Callable[[str], Path]) -> dict[s
         reading: Any = corpus.model_dump(include={"columns", "label_range", "without"})
         reads[name] = Input.read(locate(corpus.input), reading)
         stores[name] = store = _with_validation(reads[name].store.labelled(), corpus)
+        warn_of_unknown_splits(store)
         gists[name] = np.array([gist(None if "text" in corpus.without else text) for text in store.texts], object)
     taken = {gist(text) for path in recipe.avoid for text in Input.read(locate(path), {}).store.texts}
     repeated = {name: np.zeros(len(store), bool) for name, store in stores.items()}

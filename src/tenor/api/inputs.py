@@ -123,11 +123,7 @@ class Input:
         if "split" not in store.samples.columns:
             log.info("There is no split column, so 70% of the groups train, 15% validate and 15% are kept as 'test'.")
             store = store.with_splits()
-        splits = store.labelled().column("split").fill_null("(empty)")
-        if len(strays := splits.filter(~splits.is_in(["train", "valid", "test"]))):
-            log.warning(
-                "%d labelled rows are in no known split, and go unused: %s.", len(strays), some_of(strays.unique())
-            )
+        warn_of_unknown_splits(store)
         return replace(self, store=store.select(store.in_split("train") | store.in_split("valid")).labelled())
 
     def for_evaluation(self, scorer: Scorer, split: str | None) -> "Input":
@@ -183,3 +179,9 @@ def keyword_input(keywords: Mapping[str, Any]) -> Table:
     """Keywords such as `text=` as a manifest. Each is one value or a list. Only the text comes back."""
     table = from_frame(keywords, manifest_columns(), "the input")
     return replace(table, typed=table.typed.drop(MEDIA, strict=False))
+
+
+def warn_of_unknown_splits(store: Store) -> None:
+    splits = store.labelled().column("split").fill_null("(empty)")
+    if len(strays := splits.filter(~splits.is_in(["train", "valid", "test"]))):
+        log.warning("%d labelled rows are in no known split, and go unused: %s.", len(strays), some_of(strays.unique()))

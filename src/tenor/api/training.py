@@ -1,18 +1,17 @@
 """Training a model on any input."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
+import torch
 
 from tenor.api.corpora import choose_rows, is_recipe, on_common_scale, read_recipe
-from tenor.api.features import (
-    features_by_recipe,
-    report_unreadable,
-)
+from tenor.api.features import features_by_recipe, report_unreadable
 from tenor.api.inputs import Input, Reading
 from tenor.api.model import Model
 from tenor.data.missing import Missing
@@ -24,12 +23,60 @@ from tenor.methods import find_method
 from tenor.nn.network import Task
 from tenor.nn.optimisation import resumable_run
 from tenor.scoring import model_file
+from tenor.scoring.scorer import Scorer
 from tenor.system.device import choose_device
 from tenor.system.errors import TenorError, some_of
 from tenor.system.files import PathLike, model_path
 from tenor.system.wording import option
+from tenor.training.distillation import Teacher
 from tenor.training.fit_scorer import fit_scorer
-from tenor.training.tune_encoder import encoder_to_tune, split_settings
+from tenor.training.tuning import Tuning, split_settings, without_tuning
+
+
+@dataclass(frozen=True)
+class _Job:
+    """The keywords of `train`."""
+
+    device: torch.device
+    seed: int
+    data: PathLike | None
+    cache: bool
+    method: str | None = None
+    task: Task | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    missing: str | None = None
+    features: str = "default"
+    text_encoder: str | None = None
+    tune_text: str | None = None
+
+    @property
+    def method_name(self) -> str:
+        return self.method or "experts"
+
+    def tuning(self, start: str | Scorer | None) -> Tuning | None:
+        """Checks all the settings too, before any long work."""
+        network_type = find_method(self.method_name)
+        name = "a first pass" if isinstance(start, Scorer) else start
+        own, settings = split_settings(self.settings, name, self.text_encoder)
+        network_type.settings_type.parse(own, self.method_name)
+        return Tuning.of(start, settings, network_type.pooled) if start and settings else None
+
+    def extracted(self, read: Input, tuning: Tuning | None) -> Store:
+        pooled = find_method(self.method_name).pooled and not Missing.parse(self.missing).step_rate
+        encoder = tuning.encoder if tuning else self.text_encoder
+        how = Extraction(self.device, pooled, cached=self.cache)
+        return report_unreadable(features_by_recipe(read, self.features, encoder, how))
+
+    def fit(
+        self, store: Store, reads: list[Input], tuning: Tuning | None, notes: dict[str, Any], runs: ExitStack
+    ) -> Scorer:
+        run, settings = runs.enter_context(resumable_run(self.seed)), without_tuning(self.settings)
+        left = lose(store, Missing.parse(self.missing), self.seed, self.device)
+        scorer = fit_scorer(left, self.method_name, self.task, settings, run, self.device, tuning)
+        notes = notes | {"missing": self.missing, "unreadable": store.column(ERROR_COLUMN).count()}
+        seen_now = np.concatenate([row_digests(read.store) for read in reads])
+        seen_rows = np.append(seen_now, np.setdiff1d(scorer.seen_rows, seen_now))
+        return replace(scorer, history=(scorer.history[0] | notes,), seen_rows=seen_rows)
 
 
 def train(
@@ -50,46 +97,45 @@ def train(
 ) -> Model:
     """Train on the split `train` and choose on `valid`. Nothing is fitted to or chosen on `test`.
 
-    `method` is `experts` by default. `tune_text` names a text encoder to fine-tune. Its settings are those whose keys
-    start with `tune.`. A `source` that ends in .toml is a recipe for several corpora, whose paths start from its own
-    folder or from `data`; keywords take the place of what it says.
+    `method` is `experts` by default. `tune_text` names a text encoder to fine-tune, or a tuned model to go on from. Its
+    settings are those whose keys start with `tune.`. A `source` that ends in .toml is a recipe for several corpora,
+    whose paths start from its own folder or from `data`; keywords take the place of what it says.
     """
-    recipe = read_recipe(Path(source)) if is_recipe(source) else None
-    if recipe:
+    job = _Job(choose_device(device), seed, data, cache, method, task, dict(settings or {}), missing, features)
+    job = replace(job, text_encoder=text_encoder, tune_text=tune_text)
+    # The checkpoints of a first pass stay until the second is done.
+    with ExitStack() as runs:
+        if not is_recipe(source):
+            return Model(_train_on_input(source, reading, job, runs))
         if given := [option(name) for name, value in reading.items() if value]:
             raise TenorError(f"A recipe says how to read each corpus, so leave out {some_of(given)}.")
-        method, tune_text = method or recipe.method, tune_text or recipe.tune_text
-        settings = recipe.settings | dict(settings or {})
-    elif data:
+        return Model(_train_by_recipe(Path(source), job, runs))
+
+
+def _train_on_input(source: Any, reading: Reading, job: _Job, runs: ExitStack) -> Scorer:
+    if job.data:
         raise TenorError(f"{option('data')} is the folder of a recipe's corpora, and {source} is not a recipe.")
-    chosen, losses, method = choose_device(device), Missing.parse(missing), method or "experts"
-    network_type = find_method(method)
-    settings, tuning = split_settings(settings, tune_text, text_encoder)
-    network_type.settings_type.parse(settings, method)
-    extraction = Extraction(chosen, network_type.pooled and not losses.step_rate, cached=cache)
-    encoder = encoder_to_tune(tune_text, tuning, network_type.pooled) if tune_text and tuning else text_encoder
+    tuning, read = job.tuning(job.tune_text), Input.read(source, reading)
+    used = read.for_training()
+    return job.fit(job.extracted(used, tuning), [used], tuning, {"input": read.identity()}, runs)
 
-    def extracted(read: Input) -> Store:
-        return report_unreadable(features_by_recipe(read, features, encoder, extraction))
 
-    teacher = None
-    notes: dict[str, Any]
-    if recipe:
-        locate = partial(_locate, Path(source).parent, data)
-        if recipe.teacher:
-            teacher = model_file.load(model_path(locate(recipe.teacher)), chosen)
-        reads = choose_rows(recipe, locate)
-        store = concatenate(on_common_scale(name, recipe.corpora[name], extracted(r)) for name, r in reads.items())
-        notes = {"corpora": {name: len(read.store) for name, read in reads.items()}}
-    else:
-        read = Input.read(source, reading)
-        reads, notes = {"": read.for_training()}, {"input": read.identity()}
-        store = extracted(reads[""])
-    with resumable_run(seed) as run:
-        scorer = fit_scorer(lose(store, losses, seed, chosen), method, task, settings, run, chosen, tuning, teacher)
-    notes |= {"missing": missing, "unreadable": store.column(ERROR_COLUMN).count()}
-    seen_rows = np.concatenate([row_digests(read.store) for read in reads.values()])
-    return Model(replace(scorer, history=(scorer.history[0] | notes,), seen_rows=seen_rows))
+def _train_by_recipe(path: Path, job: _Job, runs: ExitStack) -> Scorer:
+    recipe, locate = read_recipe(path), partial(_locate, path.parent, job.data)
+    job = replace(job, method=job.method or recipe.method, settings=recipe.settings | job.settings)
+    reads = choose_rows(recipe, locate)
+    start: str | Scorer | None = job.tune_text or (recipe.tune_text and str(locate(recipe.tune_text)))
+    if isinstance(start, str) and is_recipe(start):
+        if is_recipe(read_recipe(Path(start)).tune_text):
+            raise TenorError(f"{start} is a first pass, so its own tune_text can't be a recipe.")
+        start = _train_by_recipe(Path(start), _Job(job.device, job.seed, job.data, job.cache), runs)
+    tuning = job.tuning(start)
+    if tuning and recipe.teacher:
+        teacher = model_file.load(model_path(locate(recipe.teacher)), job.device)
+        tuning = replace(tuning, teacher=Teacher(teacher, job.cache))
+    store = concatenate(on_common_scale(n, recipe.corpora[n], job.extracted(read, tuning)) for n, read in reads.items())
+    notes = {"corpora": {name: len(read.store) for name, read in reads.items()}}
+    return job.fit(store, list(reads.values()), tuning, notes, runs)
 
 
 def _locate(folder: Path, data: PathLike | None, name: str) -> Path:

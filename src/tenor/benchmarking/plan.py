@@ -13,7 +13,7 @@ from tenor.methods import find_method
 from tenor.nn.network import Task
 from tenor.settings import Count, Settings, Share
 from tenor.system.errors import TenorError
-from tenor.training.tune_encoder import TuningSettings, split_settings
+from tenor.training.tuning import TuningSettings, split_settings
 
 # Not a metric of predictions: how much lower the MAE of CASP's chosen pseudo-labels is than the source model's.
 PSEUDO_LABEL_GAIN = "pseudo_label_gain"

@@ -42,7 +42,7 @@ from tenor.system.files import PathLike, atomic_write, write_text
 from tenor.system.processes import leave_with_parent
 from tenor.system.progress import progress
 from tenor.training.fit_scorer import fit_scorer
-from tenor.training.tune_encoder import encoder_to_tune
+from tenor.training.tuning import Tuning
 
 _TIMED_SAMPLES = 256
 _EXTRACTION_FIELDS = {"input", "feature", "features", "text_encoder", "label_range", "without", "where", "at_most"}
@@ -109,11 +109,12 @@ class Workspace:
     def trained(self, source: str, entry: Entry, seed: int) -> Scorer:
         path = self.model_path(source, entry, seed)
         if not path.exists():
-            started, (settings, tuning) = time.perf_counter(), entry.parsed_settings()
+            started, (settings, tuning_settings) = time.perf_counter(), entry.parsed_settings()
             store = Input(self.store(source), True, {}).for_training().store
-            if entry.tune_text and tuning:
-                pooled = find_method(entry.method).pooled
-                store = encoded_anew(store, encoder_to_tune(entry.tune_text, tuning, pooled), Extraction(self.device))
+            tuning = None
+            if entry.tune_text and tuning_settings:
+                tuning = Tuning.of(entry.tune_text, tuning_settings, find_method(entry.method).pooled)
+                store = encoded_anew(store, tuning.encoder, Extraction(self.device))
             store, run = lose(store, Missing.parse(entry.missing), seed, self.device), Run(seed, self.checkpoints)
             scorer = fit_scorer(store, entry.method, self.plan.task, settings.model_dump(), run, self.device, tuning)
             write_text(path.with_suffix(".json"), json.dumps({"training_seconds": time.perf_counter() - started}))

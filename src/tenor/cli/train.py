@@ -22,7 +22,8 @@ def train(
     epochs: Annotated[int | None, Option(help="The same as --set epochs=N.")] = None,
     missing: o.Missing = None,
     tune_text: Annotated[
-        str | None, Option(metavar="NAME", help="Fine-tune this text encoder. Its settings are --set tune.KEY=VALUE.")
+        str | None,
+        Option(metavar="NAME", help="Fine-tune this text encoder, or a model's. Settings are --set tune.KEY=VALUE."),
     ] = None,
     data: Annotated[Path | None, Option(help="If INPUT is a recipe (.toml), the folder of its corpora.")] = None,
     seed: o.Seed = 0,

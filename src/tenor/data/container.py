@@ -15,7 +15,7 @@ from tenor.system.errors import TenorError
 from tenor.system.files import PathLike, atomic_write
 
 FORMAT_VERSIONS = {"store": 1, "model": 2, "checkpoint": 1}
-_DTYPES = {"F32": "<f4", "F64": "<f8", "F16": "<f2", "I64": "<i8", "U8": "u1", "BOOL": "?"}
+_DTYPES = {"F32": "<f4", "F64": "<f8", "F16": "<f2", "I32": "<i4", "I64": "<i8", "U8": "u1", "BOOL": "?"}
 
 
 @dataclass(frozen=True)

@@ -27,3 +27,9 @@ def shuffled_positions(groups: np.ndarray, seed: int = 0) -> np.ndarray:
 def draw_splits(groups: np.ndarray) -> np.ndarray:
     """About 70% train, 15% valid and 15% test, by group. The seed is fixed so that all commands agree."""
     return np.array(["train", "valid", "test"])[np.digitize(shuffled_positions(groups), [0.7, 0.85])]
+
+
+def held_for_validation(groups: np.ndarray) -> np.ndarray:
+    """About 15% of the samples, by group, and at least one group: for data that has no validation split."""
+    positions = shuffled_positions(groups)
+    return positions >= min(0.85, positions.max())

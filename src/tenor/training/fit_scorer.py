@@ -9,7 +9,7 @@ import torch
 
 from tenor.data.fingerprint import digest
 from tenor.data.scaling import Scaling
-from tenor.data.splits import shuffled_positions
+from tenor.data.splits import held_for_validation, shuffled_positions
 from tenor.data.store import Store
 from tenor.extractors.text.backbone import Updates
 from tenor.methods import find_method
@@ -17,15 +17,14 @@ from tenor.nn.network import Shape, Task
 from tenor.nn.optimisation import Run, seeded
 from tenor.nn.supervision import corpora_of, visits_of
 from tenor.nn.trainer import Labelled, Trainer
-from tenor.scoring.calibration import (
-    LEAST_SAMPLES,
-)
+from tenor.scoring.calibration import LEAST_SAMPLES
 from tenor.scoring.scorer import Scorer
 from tenor.scoring.source_profile import Profile, coherence, correlation, evenly_spaced, pooled_matrix, some_present
 from tenor.system.errors import TenorError
 from tenor.system.wording import option
 from tenor.training.calibrate import calibrate
-from tenor.training.tune_encoder import TuningSettings, tune, with_tuned_text
+from tenor.training.tune_encoder import tune, with_tuned_text
+from tenor.training.tuning import Tuning
 
 _LEAST_TRAINING_SAMPLES = 4
 _TUNED_TEXTS_FOR_STATISTICS = 2048
@@ -42,8 +41,7 @@ def training_splits(store: Store) -> tuple[Store, Store]:
             f"and found {len(train)}."
         )
     if not len(valid):
-        positions = shuffled_positions(train.groups)
-        held = positions >= min(0.85, positions.max())
+        held = held_for_validation(train.groups)
         train, valid = train.select(~held), train.select(held)
     return train, valid
 
@@ -55,10 +53,9 @@ def fit_scorer(
     settings: Mapping[str, Any] | None,
     run: Run,
     device: torch.device,
-    tuning: TuningSettings | None = None,
-    teacher: Scorer | None = None,
+    tuning: Tuning | None = None,
 ) -> Scorer:
-    """With `tuning`, the store's text features are those of `encoder_to_tune`."""
+    """With `tuning`, the store's text features are those of its encoder."""
     network_type = find_method(method)
     parsed = network_type.settings_type.parse(settings, method)
     task = task or ("classification" if store.labels_are_classes else "regression")
@@ -68,7 +65,7 @@ def fit_scorer(
     counts, head = {"train": len(train), "valid": len(valid)}, None
     updates: Updates = {}
     if tuning:
-        tuned = tune(train, tuning, network_type.pooled, run, device, teacher)
+        tuned = tune(train, tuning, network_type.pooled, run, device)
         updates, head = tuned.updates, tuned.head
         train = _without_most_tuned_texts(train) if network_type.keeps_tuned_head else train
         train, valid = (with_tuned_text(part, updates, device, network_type.pooled) for part in (train, valid))
@@ -79,11 +76,13 @@ def fit_scorer(
     with seeded(run.seed, "initialisation"):
         network = network_type(Shape(train.widths, task), parsed).to(device)
     record = {"step": "train", "method": method, "seed": run.seed, **counts}
-    record |= {"tuning": tuning.model_dump()} if tuning else {}
+    record |= {"tuning": tuning.settings.model_dump()} if tuning else {}
     scalings = {name: Scaling.fit(sequences) for name, sequences in train.features.items()}
     scorer = Scorer(
         method, network, scalings, train.fingerprints, store.known_range(), history=(record,), text_updates=updates
     )
+    if tuning and tuning.start:
+        scorer = replace(scorer, seen_rows=tuning.start.seen_rows)
     run.identity = digest(train.checksum(), valid.checksum(), task)
     # A tuned model's fusion is fitted to validation samples, and those can't also say how far off it is.
     choosing, calibrating = _halves(valid) if tuning else (valid, valid)

@@ -4,74 +4,33 @@ The store's text features are the tokens' ids. Any method then trains on the tun
 a frozen one's. The learning rate falls to zero and the last step is kept, so no validation sample is used up here.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, Field
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tenor.data.fingerprint import Fingerprint, digest
+from tenor.data.fingerprint import digest
 from tenor.data.sequences import Sequences
 from tenor.data.store import Store
-from tenor.extractors.recipes import named_encoder
 from tenor.extractors.text import encoder as text
+from tenor.extractors.text import lexicon
 from tenor.extractors.text.backbone import Updates, Windows
 from tenor.nn import hurdle
 from tenor.nn.dropout import dropout
 from tenor.nn.optimisation import Run, seeded
 from tenor.nn.supervision import targets_of, visits_of
-from tenor.scoring.scorer import Scorer
-from tenor.settings import Chance, Count, Depth, Optimisation, Positive, Share, Size
 from tenor.system.errors import TenorError
-from tenor.system.wording import option
-from tenor.training.distillation import taught
+from tenor.training.fit_lexicon import fit_lexicon
+from tenor.training.tuning import Tuning, TuningSettings
 
 # A batch is a few bundles of texts of like length: attention then needs few calls, and batches still mix.
 _BUNDLE = 4
 _BUNDLES_PER_CHECKPOINT = 1000
-_PREFIX = "tune."
-_WARM_UP = 0.06
 _PROBED_TEXTS = 1200
 _HEAD_PACE = 0.2  # the standard deviation of the head's inputs, which slows its learning beside the updates'
 _MOST_FROZEN_VALUES = 1 << 28  # kept from one epoch to the next
-
-
-class TuningSettings(Optimisation):
-    layers: Depth = 8  # from the top
-    kept_layers: Depth | None = None  # from the bottom; the encoder is cut off above them
-    rank: Size = 16
-    bits: Annotated[Literal[8, 32], BeforeValidator(int)] = 8
-    dropout: Share = 0.1
-    balance: Chance = 0.5  # 0 learns each corpus's shares of the classes, and 1 learns as if they were equal
-    epochs: Annotated[int, Field(ge=0, le=1000)] = 0  # 0 is more for few samples and fewer for many
-    batch_size: Count = 16
-    learning_rate: Positive = 1e-3
-    clip: Positive = 1.0
-
-    def rate(self, epoch: float) -> float:
-        done = epoch / self.epochs
-        return self.learning_rate * min((done + 0.01) / _WARM_UP, (1 - done) / (1 - _WARM_UP), 1)
-
-
-def split_settings(
-    given: Mapping[str, Any] | None, tune_text: str | None, text_encoder: str | None = None
-) -> tuple[dict[str, Any], TuningSettings | None]:
-    """The method's settings, and the tuning's if there is any."""
-    ours = {key.removeprefix(_PREFIX): value for key, value in (given or {}).items() if key.startswith(_PREFIX)}
-    if ours and not tune_text:
-        raise TenorError(f"The setting {_PREFIX}{next(iter(ours))} needs {option('tune_text', 'NAME')}.")
-    if tune_text and text_encoder not in (None, tune_text):
-        raise TenorError(f"{option('tune_text')} names the text encoder already. Leave out {option('text_encoder')}.")
-    others = {key: value for key, value in (given or {}).items() if not key.startswith(_PREFIX)}
-    return others, TuningSettings.parse(ours, option("tune_text")) if tune_text else None
-
-
-def encoder_to_tune(name: str, settings: TuningSettings, pooled: bool) -> Fingerprint:
-    """The extractor whose features `tune` starts from. For a method that reads one step, it learns to pool."""
-    return text.untuned(named_encoder(name), settings.layers, settings.kept_layers, settings.bits, pooled)
 
 
 @dataclass(frozen=True)
@@ -101,6 +60,15 @@ class _Tuner(nn.Module):
         self._frozen: dict[int, Tensor] = {}
         self._keeps_frozen = width * sum(len(window) for windows in texts for window in windows) < _MOST_FROZEN_VALUES
 
+    def start_from(self, updates: Updates) -> None:
+        def parameter(name: str) -> nn.Parameter:
+            return nn.Parameter(torch.tensor(updates[name], dtype=torch.float32))
+
+        self.downs = nn.ParameterList(parameter(f"{name}.down") for name in self.index)
+        self.ups = nn.ParameterList(parameter(f"{name}.up") for name in self.index)
+        if text.POOLING in updates:
+            self.pooling = parameter(text.POOLING)
+
     def _update(self, name: str, inputs: Tensor, outputs: Tensor) -> Tensor:
         index = self.index[name]
         outputs = outputs.addmm_(inputs @ self.downs[index].T, self.ups[index].T)
@@ -128,25 +96,30 @@ class _Tuner(nn.Module):
         return self.head(dropout(standardised, self.settings.dropout, self.training))
 
     @torch.no_grad()
-    def start_head(self, scores: Tensor) -> None:
-        """Standardise the head's input, and fit the side by ridge regression, so that first gradients make sense."""
+    def start_head(self, targets: hurdle.Targets) -> None:
+        """Standardise the head's input, and fit it by ridge regression, so that first gradients make sense."""
         rows = np.arange(len(self.texts))[:: -(-len(self.texts) // _PROBED_TEXTS)]
         features = torch.cat([self.features(part.tolist()) for part in np.array_split(rows, -(-len(rows) // 32))])
         self.centre.copy_(features.mean(0))
         self.scale.copy_(features.std(0, correction=0).clamp(min=1e-3) / _HEAD_PACE)
         features = (features - self.centre) / self.scale
         covariance = features.T @ features / len(rows) + _HEAD_PACE**2 * torch.eye(len(self.centre)).to(features)
-        self.head.weight.zero_()[hurdle.SIDE] = torch.linalg.solve(covariance, features.T @ scores[rows] / len(rows))
+        aims = torch.stack([targets.scores[rows], 2 - 4 * targets.chances[rows, 1]], 1)
+        fitted = torch.linalg.solve(covariance, features.T @ aims / len(rows))
+        self.head.weight.zero_()[[hurdle.SIDE, hurdle.POLAR]] = fitted.T
         self.head.bias.zero_()
 
     @torch.no_grad()
-    def result(self) -> Tuned:
+    def result(self, words: Updates) -> Tuned:
+        """The evidence of the lexicon `words` follows the features, and passes through the head as it is."""
         arrays = {f"{name}.up": self.ups[index] for name, index in self.index.items()}
         arrays |= {f"{name}.down": self.downs[index] for name, index in self.index.items()}
         arrays |= {text.POOLING: self.pooling} if self.pools else {}
         weight = self.head.weight / self.scale
-        head = torch.column_stack([weight, self.head.bias - weight @ self.centre]).cpu().numpy()
-        return Tuned({name: array.detach().cpu().numpy().astype(np.float16) for name, array in arrays.items()}, head)
+        passed = torch.eye(4, 2 if words else 0).to(weight)
+        head = torch.column_stack([weight, passed, self.head.bias - weight @ self.centre]).cpu().numpy()
+        updates = {name: array.detach().cpu().numpy().astype(np.float16) for name, array in arrays.items()}
+        return Tuned({**updates, **words}, head)
 
 
 def _tokens(ids: Sequences) -> list[list[int]]:
@@ -164,25 +137,39 @@ def _bundles(lengths: np.ndarray, visits: np.ndarray, epochs: int, seed: int) ->
     return passes
 
 
-def tune(
-    train: Store, settings: TuningSettings, pools: bool, run: Run, device: torch.device, teacher: Scorer | None = None
-) -> Tuned:
-    """The store's text features must be those of `encoder_to_tune`."""
+def _lexicon(tuning: Tuning, train: Store, targets: hurdle.Targets) -> Updates:
+    if tuning.settings.lexicon:
+        return fit_lexicon(_tokens(train.features["text"]), targets, tuning.settings.lexicon)
+    earlier = tuning.start.text_updates if tuning.start else {}
+    return {name: earlier[name] for name in (lexicon.TOKENS, lexicon.EVIDENCE) if name in earlier}
+
+
+def tune(train: Store, tuning: Tuning, pools: bool, run: Run, device: torch.device) -> Tuned:
+    """The store's text features must be those of `tuning.encoder`."""
+    settings = tuning.settings
     train = train.select(visits_of(train) > 0).only(["text"])
     if not any(train.texts):
         raise TenorError("Tuning needs the words of the training samples, in a `text` column.")
-    encoder = text.text_encoder(train.fingerprints["text"], device)
     targets = targets_of(train, settings.balance, device)
-    targets = taught(targets, train, teacher) if teacher else targets
+    words = _lexicon(tuning, train, targets) if pools else {}
+    # A lexicon is cheap, and learns from every text. The encoder meets those with under one visit only by chance.
+    visits = np.floor(visits_of(train) + np.random.default_rng([run.seed, 1]).random(len(train))).astype(np.int64)
+    train, targets, visits = train.select(visits > 0), targets[visits > 0], visits[visits > 0]
+    targets = tuning.teacher.taught(targets, train) if tuning.teacher else targets
+    encoder, tokens = text.text_encoder(tuning.encoder, device), _tokens(train.features["text"])
+    lexical = torch.from_numpy(np.stack([lexicon.lexical_evidence(ids, words) for ids in tokens])).to(device)
+    lexical = F.pad(lexical, (0, 4 - lexical.shape[1]))
     # Of a long text, the opening and the verdict.
-    texts = [windows[:1] + windows[1:][-1:] for windows in map(encoder.windows, _tokens(train.features["text"]))]
+    texts = [windows[:1] + windows[1:][-1:] for windows in map(encoder.windows, tokens)]
     with seeded(run.seed, "tuning"):
-        tuner = _Tuner(encoder, settings, texts, pools).to(device).eval()
-    tuner.start_head(targets.scores)
+        tuner = _Tuner(encoder, settings, texts, pools)
+    if tuning.start:
+        tuner.start_from(tuning.start.text_updates)
+    tuner.to(device).eval().start_head(targets)
 
     epochs = settings.epochs or int(np.clip(round(180 / len(train) ** 0.5), 2, 6))
     lengths = np.array([len(windows[0]) for windows in texts])
-    bundles = _bundles(lengths, visits_of(train), epochs, run.seed)
+    bundles = _bundles(lengths, visits, epochs, run.seed)
     # The loop saves after each of its epochs, so a long epoch is given to it as several.
     rounds = max(epochs, len(bundles) // _BUNDLES_PER_CHECKPOINT)
     order = np.resize(np.arange(len(bundles)), (rounds, -(-len(bundles) // rounds)))
@@ -191,12 +178,12 @@ def tune(
     def loss(chosen: np.ndarray) -> Tensor:
         rows = np.concatenate([bundles[index] for index in chosen])
         rows = rows[np.argsort(lengths[rows], kind="stable")]
-        return hurdle.losses(tuner(rows.tolist()), targets[rows]).mean()
+        return hurdle.losses(tuner(rows.tolist()) + lexical[rows], targets[rows]).mean()
 
-    run.identity = digest(train.checksum(), visits_of(train).tolist(), train.fingerprints["text"].key, bool(teacher))
+    run.identity = digest(train.checksum(), visits.tolist(), tuning.encoder.key, bool(tuning.teacher))
     stage = "Tuning the text encoder"
     run.optimise(stage, tuner, list(tuner.parameters()), loss, order.shape[1], schedule, order=order)
-    return tuner.result()
+    return tuner.result(words)
 
 
 def with_tuned_text(store: Store, updates: Updates, device: torch.device, pooled: bool) -> Store:

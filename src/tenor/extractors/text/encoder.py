@@ -19,6 +19,7 @@ from tenor.extractors import pretrained
 from tenor.extractors.cache import open_cache
 from tenor.extractors.text import packed_bert
 from tenor.extractors.text.backbone import Backbone, Updates
+from tenor.extractors.text.lexicon import lexical_evidence
 from tenor.extractors.text.padded_encoder import PaddedEncoder
 from tenor.extractors.text.prose import own_prose
 from tenor.extractors.text.spelling import normalise, spell_emoji
@@ -126,12 +127,14 @@ class TextEncoder:
                 states = self.backbone.upper(self.backbone.lower(list(windows), self.depth), lengths, self.depth)
             for index, part in zip(indices, states.cpu().split(lengths), strict=True):
                 parts[index].append(part)
-            yield {i: self._steps(torch.cat(parts.pop(i))) for i in set(indices) if len(parts[i]) == len(cut[i])}
+            finished = [index for index in set(indices) if len(parts[index]) == len(cut[index])]
+            yield {index: self._steps(torch.cat(parts.pop(index)), texts[index]) for index in finished}
 
-    def _steps(self, states: Tensor) -> np.ndarray:
-        if POOLING in self._updates:
-            states = attention_pool(states, torch.from_numpy(self._updates[POOLING]).float())[None]
-        return states.numpy()
+    def _steps(self, states: Tensor, tokens: list[int]) -> np.ndarray:
+        if POOLING not in self._updates:
+            return states.numpy()
+        pooled = attention_pool(states, torch.from_numpy(self._updates[POOLING]).float())
+        return np.append(pooled.numpy(), lexical_evidence(tokens, self._updates))[None]
 
 
 def attention_pool(states: Tensor, pooling: Tensor) -> Tensor:
@@ -167,6 +170,11 @@ def untuned(whole: Fingerprint, tuned_layers: int, kept_layers: int | None, bits
     options |= {"layers": kept_layers} if kept_layers else {}
     options |= {"window": encoder.longest_window} if pools else {}
     return replace(whole, options=whole.options | options)
+
+
+def without_updates(tuned: Fingerprint) -> Fingerprint:
+    """What `untuned` gave, before this encoder was tuned."""
+    return replace(tuned, options={name: value for name, value in tuned.options.items() if name != "tuning"})
 
 
 def _is_untuned(fingerprint: Fingerprint) -> bool:
