@@ -21,6 +21,14 @@ METHODS = {
     "tfr-net": "tfr_net:TfrNet",
     "smil": "smil:Smil",
     "tate": "tate:Tate",
+    "tfn": "tfn:Tfn",
+    "lmf": "lmf:Lmf",
+    "mfn": "mfn:Mfn",
+    "misa": "misa:Misa",
+    "self-mm": "self_mm:SelfMm",
+    "mmim": "mmim:Mmim",
+    "almt": "almt:Almt",
+    "lnln": "lnln:Lnln",
 }
 
 

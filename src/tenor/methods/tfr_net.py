@@ -9,7 +9,7 @@ from tenor.data.missing import erase_steps
 from tenor.methods.base import Method, TransformerSettings
 from tenor.nn.heads import ResidualHead
 from tenor.nn.losses import task_loss
-from tenor.nn.masked import left_aligned, masked_max, masked_mean, zeroed
+from tenor.nn.masked import left_aligned, masked_max, masked_mean, span, zeroed
 from tenor.nn.network import Example, Output, Shape
 from tenor.nn.packing import pack
 from tenor.nn.per_modality import PerModality
@@ -32,8 +32,8 @@ class TfrNetSettings(TransformerSettings):
 
 
 def _slots(mask: Tensor) -> Tensor:
-    """From the first real step to the last, since erased steps keep their place. A missing modality gets one."""
-    slots = (mask.cumsum(1) > 0) & (mask.flip(1).cumsum(1).flip(1) > 0)
+    """Erased steps keep their place, and a missing modality gets one."""
+    slots = span(mask)
     slots[:, 0] |= ~mask.any(1)
     return slots
 

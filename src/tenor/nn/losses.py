@@ -30,6 +30,11 @@ def task_loss(prediction: Tensor, target: Tensor) -> Tensor:
     return task_losses(prediction, target).mean()
 
 
+def squared_task_loss(prediction: Tensor, target: Tensor) -> Tensor:
+    """`task_loss`, with the squared error for scores."""
+    return F.mse_loss(prediction[:, 0], target) if prediction.shape[1] == 1 else task_loss(prediction, target)
+
+
 def contrastive_loss(original: Tensor, dropped: Tensor, temperature: float, all_views: bool = False) -> Tensor:
     """CASP's equations 4 and 5, on two (samples, width) views.
 

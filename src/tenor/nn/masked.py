@@ -36,3 +36,13 @@ def resample(values: Tensor, mask: Tensor, target: Tensor) -> Tensor:
     stretch = mask.sum(1, keepdim=True) / target.sum(1, keepdim=True).clamp(min=1)
     nearest = (middles * stretch).long().clamp(max=mask.shape[1] - 1)
     return zeroed(values[torch.arange(len(nearest))[:, None], nearest], target)
+
+
+def first_step(values: Tensor, mask: Tensor) -> Tensor:
+    """(samples, steps, width) to (samples, width); zeros where there are no steps."""
+    return masked_mean(values, mask & (mask.cumsum(1) == 1))
+
+
+def span(mask: Tensor) -> Tensor:
+    """From the first real step to the last, so that erased steps between them keep their place."""
+    return (mask.cumsum(1) > 0) & (mask.flip(1).cumsum(1).flip(1) > 0)

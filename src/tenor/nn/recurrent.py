@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from tenor.nn.buckets import in_buckets
 from tenor.nn.masked import zeroed
 
 
@@ -23,6 +24,23 @@ class Bidirectional(nn.Module):
         """(samples, steps, 2 × width)"""
         backwards = _reversed(self.backwards(_reversed(values, mask))[0], mask)
         return zeroed(torch.cat([self.forwards(values)[0], backwards], 2), mask)
+
+
+def last_step(states: Tensor, mask: Tensor) -> Tensor:
+    """(samples, steps, width) to (samples, width); zeros where there are no steps."""
+    return zeroed(states[torch.arange(len(states)), mask.sum(1) - 1], mask[:, 0])
+
+
+class LastState(nn.Module):
+    """An LSTM's last state, mapped linearly. The steps need not be left-aligned."""
+
+    def __init__(self, features: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(features, width, batch_first=True)
+        self.out = nn.Linear(width, outputs)
+
+    def forward(self, values: Tensor, mask: Tensor) -> Tensor:
+        return self.out(in_buckets(lambda steps, real: last_step(self.lstm(steps)[0], real), values[mask], mask))
 
 
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:
