@@ -29,6 +29,7 @@ _NEUTRAL_WITHIN = 0.25
 
 class PanelSettings(Schedule):
     centres: Annotated[int, Field(ge=0, le=4096)] = 256
+    linear: list[str] = Field(default_factory=list)  # modalities without centres, which new domains lie far from
     weights: str = ""  # a column of sample weights
     # By modality. Cross-validation picks the penalty for more of the same data, and other data wants a heavier one.
     least_penalty: dict[str, Positive] = Field(default_factory=dict)
@@ -64,7 +65,7 @@ class Panel(Method[S]):
 
     def centres(self, modality: str, width: int) -> int:
         """Few features have little room for centres to differ in."""
-        return min(self.settings.centres, 32 + 2 * width)
+        return 0 if modality in self.settings.linear else min(self.settings.centres, 32 + 2 * width)
 
     def parameters_with_role(self, role: Role) -> list[nn.Parameter]:
         if role == "norm":
