@@ -22,6 +22,7 @@ from tenor.adapters.suggestion import most_informative
 from tenor.api.features import encoded_anew, extraction_for, features_by_recipe, features_for, report_unreadable
 from tenor.api.inputs import Input
 from tenor.benchmarking.alterations import alter, part_of
+from tenor.benchmarking.conditions import under_condition
 from tenor.benchmarking.oracle import AdaptationRun, accuracy_on
 from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, Data, Entry, Plan, read_plan
 from tenor.benchmarking.summary import Outcome, summarise
@@ -156,7 +157,7 @@ class Workspace:
             scorer, notes = self._adapted(scorer, store, entry, seed)
         test, tables = store.split(self.plan.split).labelled(), []
         for condition in self.plan.conditions:
-            scores = scorer.score(lose(test, Missing.parse(condition), seed, self.device, scorer.text_updates))
+            scores = scorer.score(under_condition(test, condition, seed, scorer))
             named = {"source": source, "target": target, "method": entry.title, "seed": seed, "condition": condition}
             columns = {"id": test.ids, "label": test.labels, "score": scores.score, "class": scores.classes}
             tables.append(pl.DataFrame(named | columns | notes))
