@@ -11,7 +11,7 @@ from tenor.data.batch import Batch
 from tenor.methods.base import Method
 from tenor.nn.dropout import dropout
 from tenor.nn.losses import class_targets, task_loss
-from tenor.nn.masked import left_aligned, mean_where, resample
+from tenor.nn.masked import left_aligned, mean_where, padded, resample
 from tenor.nn.network import Example, Output, Shape
 from tenor.nn.per_modality import PerModality
 from tenor.nn.recurrent import AttentionPooling, Bidirectional, masked_softmax
@@ -69,7 +69,8 @@ class Mctn(Method[MctnSettings]):
     def _encodings(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """Each translator's encoder reads the encoding before it."""
         values, mask = left_aligned(batch.values[self.source], batch.masks[self.source])
-        states = [self.readers[self.source](dropout(values, self.settings.dropout, self.training))]
+        steps = dropout(values[mask], self.settings.dropout, self.training)
+        states = [padded(self.readers[self.source](steps), mask)]
         for _, translator in self.translators.items():
             states.append(translator.encode(states[-1], mask))
         return states[1:], mask
@@ -86,15 +87,17 @@ class Mctn(Method[MctnSettings]):
     def translation_errors(self, encodings: list[Tensor], mask: Tensor, full: Batch) -> dict[str, Tensor]:
         """The mean squared error of each translation; the source's own entry is the cycle's."""
         pairs = zip(self.targets, encodings, strict=False)
-        made = {name: self.writers[name](self.translators[name].decode(encoded, mask)) for name, encoded in pairs}
+        made = {name: self.writers[name](self.translators[name].decode(encoded, mask)[mask]) for name, encoded in pairs}
         if self.targets:
             first, back = self.translators[self.targets[0]], self.readers[self.targets[0]](made[self.targets[0]])
-            made[self.source] = self.writers[self.source](first.decode(first.encode(back, mask), mask))
+            made[self.source] = self.writers[self.source](
+                first.decode(first.encode(padded(back, mask), mask), mask)[mask]
+            )
         errors = {}
         for name, translation in made.items():
             values, known = left_aligned(full.values[name], full.masks[name])
-            squares = (translation - resample(values, known, mask)).square().mean(2)
-            errors[name] = mean_where(squares, mask & known.any(1, keepdim=True))
+            squares = (translation - resample(values, known, mask)).square().mean(1)
+            errors[name] = mean_where(squares, known.any(1, keepdim=True).expand_as(mask)[mask])
         return errors
 
     def loss(self, example: Example) -> Tensor:

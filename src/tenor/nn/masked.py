@@ -8,6 +8,11 @@ def zeroed(values: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask[..., None], values, 0)
 
 
+def padded(steps: Tensor, mask: Tensor) -> Tensor:
+    """The inverse of `values[mask]`, with zeros under the mask."""
+    return steps.new_zeros(*mask.shape, steps.shape[1]).index_put((mask,), steps)
+
+
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """(samples, steps, width) to (samples, width); zeros where there are no steps."""
     return zeroed(values, mask).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
@@ -31,11 +36,11 @@ def left_aligned(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def resample(values: Tensor, mask: Tensor, target: Tensor) -> Tensor:
-    """Stretch left-aligned sequences, by nearest step, onto the left-aligned mask `target`."""
+    """Stretch left-aligned sequences, by nearest step, onto the left-aligned mask `target`: (its real steps, width)."""
     middles = torch.arange(target.shape[1], device=mask.device) + 0.5
     stretch = mask.sum(1, keepdim=True) / target.sum(1, keepdim=True).clamp(min=1)
     nearest = (middles * stretch).long().clamp(max=mask.shape[1] - 1)
-    return zeroed(values[torch.arange(len(nearest))[:, None], nearest], target)
+    return values[target.nonzero()[:, 0], nearest[target]]
 
 
 def first_step(values: Tensor, mask: Tensor) -> Tensor:
