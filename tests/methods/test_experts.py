@@ -4,6 +4,7 @@ import torch
 from synthetic import changed, make_store
 
 import tenor
+from tenor.data.fingerprint import Fingerprint
 from tenor.data.store import concatenate
 from tenor.methods.experts.method import Fusion
 
@@ -56,3 +57,16 @@ def test_the_model_holds_no_training_sample():
     scorer = tenor.train(store).scorer
     samples = torch.from_numpy(scorer.scalings["text"](store.features["text"].values))
     assert torch.cdist(scorer.network.experts["text"].centres, samples).min() > 0.5
+
+
+@pytest.mark.parametrize(("groups", "least", "most"), [(3, 0.0, 0.15), (400, 0.6, 1.1)])
+def test_after_tuning_a_few_validation_groups_cant_move_every_score(groups, least, most):
+    store = make_store(labels=np.random.default_rng(0).uniform(-1.5, 1.5, 2000), widths={"text": 12})
+    is_valid, rows = store.in_split("valid"), np.arange(2000)
+    group = np.where(is_valid, rows // 5 % groups, rows + 2000).astype(str)
+    tuned = {"text": Fingerprint("arrays", options={"tuning": "digest"})}
+    leaning = tenor.Store(
+        store.samples.with_columns(label=store.labels + is_valid, group=group), store.features, tuned, (-3.0, 3.0)
+    )
+    scores = tenor.train(leaning).predict(leaning)["score"].to_numpy()
+    assert least < abs((scores - store.labels).mean()) < most

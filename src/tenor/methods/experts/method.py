@@ -24,6 +24,9 @@ from tenor.nn.network import Output, Shape
 from tenor.nn.trainer import Trainer
 from tenor.settings import Chance, Share
 
+# In groups. The samples of one video or thread err to the same side, so a few groups say little about a bias.
+_BIAS_PENALTY = 20.0
+
 
 class ExpertsSettings(PanelSettings):
     balance: Chance = 0.25  # for classes: 0 weighs every sample alike, and 1 every class
@@ -43,6 +46,11 @@ class Fusion(nn.Module):
         self.gate = nn.Parameter(torch.tensor([3.0, 1.0]))
         self.register_buffer("prior", torch.tensor([0.0, 0.0, 1.0]))
         self.register_buffer("transfer", torch.ones(modalities))
+
+    @property
+    def bias(self) -> Tensor:
+        """How far the offsets favour the positive side."""
+        return self.offsets[0] if len(self.offsets) == 1 else (self.offsets[2] - self.offsets[0]) / 2
 
     def forward(self, opinions: Tensor, presence: Tensor) -> tuple[Tensor, Tensor]:
         """Opinions (samples, modalities, 3) to a prediction and its expected error."""
@@ -91,9 +99,11 @@ class Experts(Panel[ExpertsSettings]):
             aims[:, POLARITY] = labels.lerp(taught, settings.distillation)
             opinions = self.fit_experts(trainer, aims, self.modalities)
 
+        bias_penalty = 0.0
         if trainer.tuned:
             # Out-of-fold opinions of tuned features have still seen their labels. Only validation samples haven't.
             train = trainer.valid
+            bias_penalty = _BIAS_PENALTY / len(np.unique(train.feed.store.groups))
             (labels, weights, presence), opinions = self.columns(train), self.opinions_of(train)
             for name in trainer.tuned:
                 column, expert = self.modalities.index(name), self.experts[name]
@@ -108,7 +118,7 @@ class Experts(Panel[ExpertsSettings]):
 
         def loss(rows: np.ndarray) -> Tensor:
             prediction, _ = self.fusion(opinions[rows], after_dropout(presence[rows], settings.modality_dropout))
-            penalty = 10 / len(train) * self.fusion.overlap.square().sum()
+            penalty = 10 / len(train) * self.fusion.overlap.square().sum() + bias_penalty * self.fusion.bias.square()
             return (task_losses(prediction, labels[rows]) * weights[rows]).mean() + penalty
 
         self.fit_fusion(trainer, loss, len(train))
