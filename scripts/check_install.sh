@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install the wheel as a user would, outside the checkout, and score each kind of input there.
+# Install the wheel as a user would, outside the checkout, score each kind of input there, and add a method.
 # usage: check_install.sh newest|lowest [FOLDER]    A named folder is kept; TORCH may name another PyTorch.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -23,3 +23,4 @@ else
 fi
 cp -r "$root/examples" .
 python "$root/scripts/check_scores.py"
+python "$root/scripts/follow_guide.py" "$root/docs/adding-a-method.md"

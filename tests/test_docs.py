@@ -1,7 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its reference is current."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -36,7 +35,11 @@ def assert_alike(printed, shown):
     assert numbers[0] == pytest.approx(numbers[1], abs=0.15), printed
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "bash", "python", "console")], ids=lambda p: p.stem)
+# The guide writes files and installs a package, so scripts/check_install.sh follows it, outside the checkout.
+EXAMPLES = [page for page in PAGES if blocks(page, "bash", "python", "console") and page.stem != "adding-a-method"]
+
+
+@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.stem)
 def test_the_examples_run(page, cli, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     names = {"__name__": "example"}
@@ -71,17 +74,6 @@ def test_commands_that_are_not_run_have_real_options():
     for words in lines:
         name, *rest = words[words.index("tenor") + 1 :]
         assert {w for w in rest if w.startswith("--")} <= {o for p in known[name].params for o in p.opts}, words
-
-
-def test_the_guide_to_adding_a_method_gives_one_that_keeps_the_contracts(tmp_path):
-    (_, source), (_, line) = blocks(ROOT / "docs/adding-a-method.md", "python", "text")
-    methods = shutil.copytree(ROOT / "src/tenor", tmp_path / "tenor") / "methods"
-    (methods / "mean_mlp.py").write_text(source)
-    table = methods / "__init__.py"
-    table.write_text(table.read_text().replace("METHODS = {", f"METHODS = {{{line}"))
-    tests = [sys.executable, "-m", "pytest", "-q", "tests/methods/test_method_contracts.py", "-k", "mean-mlp"]
-    result = subprocess.run(tests, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True)
-    assert result.returncode == 0, result.stdout.decode()
 
 
 def test_the_plan_shown_is_the_example():

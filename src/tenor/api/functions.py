@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from tenor.adapters import find_adapter, run_adapter
+from tenor.adapters import AdapterLike, adapter_name, find_adapter, run_adapter
 from tenor.adapters.report import AdaptationReport
 from tenor.adapters.suggestion import most_informative
 from tenor.api.features import (
@@ -26,6 +26,7 @@ from tenor.data.store import Store
 from tenor.evaluation.result import Evaluation
 from tenor.extractors.pipeline import Extraction
 from tenor.extractors.text.erasure import lose
+from tenor.methods import MethodLike
 from tenor.nn.optimisation import resumable_run
 from tenor.scoring import model_file
 from tenor.system.cluster import Cluster
@@ -33,14 +34,16 @@ from tenor.system.device import choose_device
 from tenor.system.errors import TenorError
 from tenor.system.files import PathLike, model_path
 from tenor.system.wording import option
+from tenor.training.fit_scorer import note_folding
 
 
-def load(path: PathLike | None = None, device: str | None = None) -> Model:
+def load(path: PathLike | None = None, device: str | None = None, *, method: MethodLike | None = None) -> Model:
     """A model file, or a bundled model by name: `general` (the default), `open` or `fast`.
 
-    It runs on CUDA where there is one, unless `device` says otherwise.
+    It runs on CUDA where there is one, unless `device` says otherwise. A file can't make Tenor import code, so the
+    model of a method that is neither Tenor's nor installed needs `method`: its class, or `module:Class`.
     """
-    return Model(model_file.load(model_path(path), choose_device(device)))
+    return Model(model_file.load(model_path(path), choose_device(device), method))
 
 
 def _as_model(model: Model | PathLike | None) -> Model:
@@ -86,7 +89,7 @@ def adapt(
     model: Model | PathLike | None,
     source: Any,
     *,
-    method: str = "auto",
+    method: AdapterLike = "auto",
     split: str | None = None,
     labels: Any = None,
     settings: Mapping[str, Any] | None = None,
@@ -97,13 +100,16 @@ def adapt(
     """A new model for the domain of `source`, and a report. `model` stays as it is.
 
     The adapter never sees the input's labels. `labels` is a table of `id` and `label` for a few of its samples.
+    `method` is an adapter's name, or one of your own: its class, or `module:Class`.
     """
     adapter = find_adapter(method)
-    adapter.settings_type.parse(settings, method)
+    adapter.settings_type.parse(settings, adapter_name(method))
     model = _as_model(model)
     read = Input.unlabelled(source, reading, split)
     store = _target(model, read if labels is None else read.recognisable(), cache, also_new=adapter.learns_modalities)
     known = None if labels is None else attach_labels(store, labels, reading.get("label_range"), model.label_range)
+    if known is not None:
+        note_folding(known, model.scorer.network.shape.task)
     with resumable_run(seed) as run:
         scorer, report = run_adapter(model.scorer, store, method, settings, run, known)
     if known is not None:
@@ -145,6 +151,7 @@ def evaluate(
     """
     scorer, losses = _as_model(model).scorer, Missing.parse(missing)
     read = Input.read(source, reading).for_evaluation(scorer, split)
+    note_folding(read.store, scorer.network.shape.task)
     extraction = replace(extraction_for(scorer, steps=losses.step_rate > 0), cached=cache)
     store = report_unreadable(features_for(scorer, read, extraction))
     return scorer.evaluate(lose(store, losses, seed, scorer.device, scorer.text_updates))

@@ -14,6 +14,7 @@ from tenor.scoring import model_file
 from tenor.scoring.onnx_export import write_onnx
 from tenor.scoring.scorer import Scorer
 from tenor.system.files import PathLike
+from tenor.training.history import history_table
 
 
 class Model:
@@ -32,6 +33,11 @@ class Model:
     @property
     def label_range(self) -> LabelRange:
         return self.scorer.label_range
+
+    @property
+    def history(self) -> pl.DataFrame:
+        """A row per epoch of its training: `stage`, `epoch`, whether it was `kept`, and what a `callback` is given."""
+        return history_table([stage for step in self.scorer.history for stage in step.get("stages", [])])
 
     def describe(self) -> dict[str, Any]:
         """What `tenor inspect` shows of it."""

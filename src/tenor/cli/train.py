@@ -8,14 +8,16 @@ from typer import Option
 import tenor
 from tenor.cli import options as o
 from tenor.cli.outputs import check_outputs, exit_if_unreadable
-from tenor.methods import METHODS
+from tenor.methods import ALLOWED, METHODS
 from tenor.system.progress import log
 
 
 def train(
     source: o.Input,
     out: Annotated[Path, Option(help="The model file to write.")],
-    method: Annotated[str | None, Option(help=f"One of {', '.join(METHODS)}. The first by default.")] = None,
+    method: Annotated[
+        str | None, Option(help=f"One of {', '.join(METHODS)}; the first by default. Or your own, as module:Class.")
+    ] = None,
     task: Annotated[
         str | None, Option(metavar="regression|classification", help="By default, classification if labels are words.")
     ] = None,
@@ -60,4 +62,6 @@ def train(
     )
     model.save(out)
     log.info("Wrote %s: %s on %s.", out, model.scorer.method_name, ", ".join(model.modalities))
+    if method and ":" in method:
+        log.info("To use it, set the environment variable %s=%s.", ALLOWED, method)
     exit_if_unreadable(model.describe()["history"][0]["unreadable"])

@@ -39,7 +39,7 @@ S = TypeVar("S", bound=Schedule)
 
 
 class Method(Network, Generic[S]):
-    settings_type: ClassVar[type[Schedule]]
+    settings_type: ClassVar[type[Schedule]] = MethodSettings
     # True if the network reads only each sequence's mean, so that pooled features are enough.
     pooled: ClassVar[bool] = False
     # True if `torch.export` can trace it with the numbers of samples and steps left open.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from tenor.system.progress import log, progress
 from tenor.system.wording import option
 
 Record = dict[str, np.ndarray]
+Measures = dict[str, float]
 
 
 class Optimiser:
@@ -85,6 +87,15 @@ class Selection:
         return len(losses) > 0 and len(losses) - 1 - int(losses.argmin()) >= self.patience
 
 
+class Watcher(Protocol):
+    """It follows a run, and has no say in it."""
+
+    @property
+    def validate(self) -> Callable[[nn.Module], Measures]: ...
+
+    def report(self, stage: str, epoch: int, epochs: int, measures: Measures) -> None: ...
+
+
 @dataclass
 class Run:
     """One seeded run of one or more stages. With a `folder`, every epoch is saved, and a rerun resumes."""
@@ -93,6 +104,7 @@ class Run:
     folder: Path | None = None
     identity: str = ""  # the data and settings that all stages depend on
     checkpoints: dict[str, Path] = field(default_factory=dict)  # by stage
+    watcher: Watcher | None = None
 
     def optimise(
         self,
@@ -116,10 +128,12 @@ class Run:
         optimiser = Optimiser(parameters, schedule)
         state = {**optimiser.state, "best": optimiser.state["weights"].clone()}
         path = self._checkpoint(stage, network, schedule)
-        record = _restore(path, state) or {"loss": np.zeros(0), "validation": np.zeros(0)}
+        record, measured = _restore(path, state) or ({"loss": np.zeros(0), "validation": np.zeros(0)}, [])
         batches, done = -(-samples // schedule.batch_size), len(record["loss"])
         if 0 < done < schedule.epochs and not (selection and selection.exhausted(record["validation"])):
             log.info("%s: resuming after epoch %d of %d.", stage, done, schedule.epochs)
+        for number, measures in enumerate(measured, 1):
+            self._report(stage, number, schedule, measures)
         network.eval()
         refresh()
         with only_training(network, parameters), progress(None, stage, (schedule.epochs - done) * batches) as bar:
@@ -146,16 +160,32 @@ class Run:
                         record["validation"] = np.append(record["validation"], selection.loss())
                 if not selection or record["validation"].argmin() == epoch:
                     state["best"].copy_(state["weights"])
-                _save(path, state, record)
+                measured.append(self._measures(network, record))
+                _save(path, state, record, measured)
+                if self.watcher and not bar.disable and bar.last_print_t > bar.start_t:
+                    bar.clear()  # or the report would be written into it
+                self._report(stage, epoch + 1, schedule, measured[-1])
         state["weights"].copy_(state["best"])
         refresh()
         return record
+
+    def _measures(self, network: nn.Module, record: Record) -> Measures:
+        measures = {"loss": float(record["loss"][-1])}
+        measures |= {"valid_loss": float(record["validation"][-1])} if len(record["validation"]) else {}
+        with torch.no_grad(), seeded(self.seed, "watcher"):
+            return measures | (self.watcher.validate(network) if self.watcher else {})
+
+    def _report(self, stage: str, epoch: int, schedule: Optimisation, measures: Measures) -> None:
+        if self.watcher:
+            with seeded(self.seed, "watcher"):
+                self.watcher.report(stage, epoch, schedule.epochs, measures)
 
     def _checkpoint(self, stage: str, network: nn.Module, schedule: Optimisation) -> Path | None:
         if self.folder is None:
             return None
         start = [zlib.crc32(tensor.cpu().numpy().tobytes()) for tensor in network.state_dict().values()]
-        self.checkpoints[stage] = self.folder / digest(self.identity, self.seed, stage, start, schedule.model_dump())
+        key = digest(self.identity, self.seed, stage, start, schedule.model_dump(), bool(self.watcher))
+        self.checkpoints[stage] = self.folder / key
         return self.checkpoints[stage]
 
 
@@ -170,16 +200,16 @@ def resumable_run(seed: int) -> Iterator[Run]:
         path.unlink(missing_ok=True)
 
 
-def _save(path: Path | None, state: dict[str, Tensor], record: Record) -> None:
+def _save(path: Path | None, state: dict[str, Tensor], record: Record, measured: list[Measures]) -> None:
     if path is not None:
         arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
-        container.write(path, "checkpoint", {"record": list(record)}, arrays | record)
+        container.write(path, "checkpoint", {"record": list(record), "measured": measured}, arrays | record)
 
 
-def _restore(path: Path | None, state: dict[str, Tensor]) -> Record | None:
+def _restore(path: Path | None, state: dict[str, Tensor]) -> tuple[Record, list[Measures]] | None:
     if path is None or not path.exists():
         return None
     contents = container.read(path, "checkpoint")
     for name, tensor in state.items():
         tensor.copy_(torch.tensor(contents.arrays[name]))
-    return {name: contents.arrays[name].copy() for name in contents.header["record"]}
+    return {name: contents.arrays[name].copy() for name in contents.header["record"]}, contents.header["measured"]

@@ -10,8 +10,9 @@ from tenor.data import container
 from tenor.data.container import section
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.scaling import Scaling
-from tenor.methods import find_method
+from tenor.methods import METHODS, MethodLike, find_method, method_of_file, name_of
 from tenor.nn.network import Shape
+from tenor.nn.optimisation import seeded
 from tenor.scoring.calibration import Calibration
 from tenor.scoring.correction import Correction
 from tenor.scoring.migration import migrated
@@ -58,14 +59,19 @@ def save(scorer: Scorer, path: PathLike) -> None:
     container.write(path, "model", describe(scorer), arrays)
 
 
-def load(path: PathLike, device: torch.device) -> Scorer:
-    contents = container.read(path, "model")
+def load(path: PathLike, device: torch.device, named: MethodLike | None = None) -> Scorer:
+    """`named` is the user's word for the model's method, which takes the place of the file's."""
+    contents, doubt = container.read(path, "model"), f"{path} is altered: its description and its arrays don't agree."
     try:
         header, arrays = migrated(contents)
-        method = find_method(header["method"])
+        method = find_method(named) if named else method_of_file(header["method"], path)
+        name = name_of(method)
+        if name != header["method"] or name not in METHODS:
+            doubt = f"The weights in {path} don't fit {name} as it is now. They were trained by {header['method']}."
         settings = method.settings_type.parse(header["settings"], str(path))
         # On the meta device nothing is allocated, so a file can't claim more memory than its own size.
-        with torch.device("meta"):
+        # A user's network is built for real, since it may compute tensors that it doesn't save.
+        with torch.device("meta") if name in METHODS else seeded("loading"):
             network = method(Shape(header["widths"], header["task"]), settings)
         network.load_state_dict(
             {name: torch.from_numpy(a) for name, a in section(arrays, "network").items()}, assign=True
@@ -77,7 +83,7 @@ def load(path: PathLike, device: torch.device) -> Scorer:
         }
         correction = header["correction"] and Correction.from_file(header["correction"], section(arrays, "correction"))
         return Scorer(
-            header["method"],
+            name,
             network.to(device).eval(),
             {name: Scaling(*scalings[name]) for name in header["widths"]},
             {name: Fingerprint(**described) for name, described in header["fingerprints"].items()},
@@ -91,4 +97,4 @@ def load(path: PathLike, device: torch.device) -> Scorer:
             header["refinement"] and Refinement.from_file(header["refinement"], section(arrays, "refinement")),
         )
     except (KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
-        raise TenorError(f"{path} is altered: its description and its arrays don't agree.") from error
+        raise TenorError(doubt) from error

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from tenor.data.fingerprint import digest
+from tenor.data.labels import folding
 from tenor.data.scaling import Scaling
 from tenor.data.splits import held_for_validation, shuffled_positions
 from tenor.data.store import Store
 from tenor.extractors.text.backbone import Updates
-from tenor.methods import find_method
+from tenor.methods import MethodLike, code_of, find_method, name_of
 from tenor.nn.network import Shape, Task
 from tenor.nn.optimisation import Run, seeded
 from tenor.nn.supervision import corpora_of, visits_of
@@ -21,10 +23,13 @@ from tenor.scoring.calibration import LEAST_SAMPLES
 from tenor.scoring.scorer import Scorer
 from tenor.scoring.source_profile import Profile, coherence, correlation, evenly_spaced, pooled_matrix, some_present
 from tenor.system.errors import TenorError
+from tenor.system.progress import log
 from tenor.system.wording import option
 from tenor.training.calibrate import calibrate
+from tenor.training.history import History
 from tenor.training.tune_encoder import tune, with_tuned_text
 from tenor.training.tuning import Tuning
+from tenor.training.validation import encoder_metrics, network_metrics
 
 _LEAST_TRAINING_SAMPLES = 4
 _TUNED_TEXTS_FOR_STATISTICS = 2048
@@ -46,17 +51,33 @@ def training_splits(store: Store) -> tuple[Store, Store]:
     return train, valid
 
 
+def note_folding(labelled: Store, task: Task) -> None:
+    """Tenor has three classes, which is easy to miss for someone who has five stars."""
+    if not (fold := folding(labelled.labels, labelled.known_range())):
+        return
+    if task == "classification":
+        log.warning(
+            "A classifier has three classes, so the labels are folded: %s. A model trained with %s keeps their scale.",
+            fold,
+            option("task", "regression"),
+        )
+    elif labelled.known_range()[0] >= 0:  # stars and the like; on a scale around zero, the classes go without saying
+        log.info("The score keeps the labels' scale. The class, and its metrics, fold them into three: %s.", fold)
+
+
 def fit_scorer(
     store: Store,
-    method: str,
+    method: MethodLike,
     task: Task | None,
     settings: Mapping[str, Any] | None,
     run: Run,
     device: torch.device,
     tuning: Tuning | None = None,
+    history: History | None = None,
 ) -> Scorer:
-    """With `tuning`, the store's text features are those of its encoder."""
+    """With `tuning`, the store's text features are those of its encoder. `history` is told of each epoch."""
     network_type = find_method(method)
+    method, run.watcher = name_of(network_type), history
     parsed = network_type.settings_type.parse(settings, method)
     task = task or ("classification" if store.labels_are_classes else "regression")
     if task not in ("regression", "classification"):
@@ -65,6 +86,8 @@ def fit_scorer(
     counts, head = {"train": len(train), "valid": len(valid)}, None
     updates: Updates = {}
     if tuning:
+        if history:
+            history.validate = partial(encoder_metrics, valid, task, tuning, device)
         tuned = tune(train, tuning, network_type.pooled, run, device)
         updates, head = tuned.updates, tuned.head
         train = _without_most_tuned_texts(train) if network_type.keeps_tuned_head else train
@@ -83,10 +106,14 @@ def fit_scorer(
     )
     if tuning and tuning.start:
         scorer = replace(scorer, seen_rows=tuning.start.seen_rows)
-    run.identity = digest(train.checksum(), valid.checksum(), task)
+    # Tenor's methods may share a stage, such as a teacher, whatever their other settings.
+    own = [*code, parsed.model_dump()] if (code := code_of(network_type)) else []
+    run.identity = digest(train.checksum(), valid.checksum(), task, *own)
     # A tuned model's fusion is fitted to validation samples, and those can't also say how far off it is.
     choosing, calibrating = _halves(valid) if tuning else (valid, valid)
     fitted, held_out = (Labelled(scorer.feed(part), part.common_labels()) for part in (train, choosing))
+    if history:
+        history.validate = partial(network_metrics, network, scorer.feed(calibrating))
     with seeded(run.seed, "fit"):
         network.fit(Trainer(fitted, held_out, run, head))
     profiles = {name: _profile(scorer, name, train, valid) for name in scalings}
