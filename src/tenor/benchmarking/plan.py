@@ -19,6 +19,12 @@ from tenor.training.tuning import TuningSettings, split_settings
 PSEUDO_LABEL_GAIN = "pseudo_label_gain"
 # F1 weighted by the predicted classes' sizes, as CASP's released code has it.
 SWAPPED_F1 = "swapped_f1"
+METRIC_TITLES = {name: title for name, title in TITLES.items() if "coverage" not in name}
+METRIC_TITLES |= {PSEUDO_LABEL_GAIN: "Pseudo-labels' MAE decline, %", SWAPPED_F1: "F1, arguments swapped"}
+
+
+def path_for(pattern: str, source: str, target: str) -> str:
+    return pattern.replace("{source}", source).replace("{target}", target)
 
 
 class Data(Settings):
@@ -41,7 +47,7 @@ class Data(Settings):
 
 
 class Entry(Settings):
-    """A row of the tables: a way to train, and optionally a way to adapt."""
+    """A row of the tables: a way to train, and optionally a way to adapt. Or another toolkit's predictions."""
 
     name: str
     method: str = "experts"
@@ -53,6 +59,18 @@ class Entry(Settings):
     labels: int = 0  # this many of the target's training samples, as `suggest` picks them, are labelled
     oracle: bool = False  # each of the adapter's stages ends on its best epoch by the target's validation labels
     baseline: str | None = None  # the row to compare with, in place of the plan's
+    predictions: str | None = None  # a path, in which * stands for the runs, and {source} and {target} for the data
+    columns: dict[Literal["id", "score", "class", "seed", "condition"], str] = Field(default_factory=dict)
+    score_range: tuple[float, float] | None = None  # the labels' by default
+
+    @model_validator(mode="after")
+    def _runs_here_or_elsewhere(self) -> Self:
+        given, outside = self.model_fields_set - {"name", "baseline"}, {"predictions", "columns", "score_range"}
+        if stray := sorted(given - outside if self.predictions else given & outside):
+            raise ValueError(f"a row with{'out' * (not self.predictions)} predictions can't have {stray[0]}")
+        if self.score_range and self.score_range[0] >= self.score_range[1]:
+            raise ValueError("score_range needs the most negative score first")
+        return self
 
     @model_validator(mode="after")
     def _oracle_has_epochs(self) -> Self:
@@ -103,10 +121,13 @@ class Plan(Settings):
         names = [entry.name for entry in self.methods]
         if len(set(names)) < len(names) or len(set(self.seeds)) < len(self.seeds) or min(self.seeds) < 0:
             raise ValueError("methods' names and seeds must each be distinct, and seeds zero or more")
+        for pattern in filter(None, (entry.predictions for entry in self.methods)):
+            if len({path_for(pattern, *pair) for pair in self.pairs}) < len(self.pairs):
+                raise ValueError(f"{pattern} would serve several data sets. Put {{target}} or {{source}} in its path")
         for used, known in (
             ([name for pair in self.pairs for name in pair], list(self.data)),
             ([self.baseline_of(entry) for entry in self.methods], names),
-            (self.metrics, [*(name for name in TITLES if name != "coverage"), PSEUDO_LABEL_GAIN, SWAPPED_F1]),
+            (self.metrics, list(METRIC_TITLES)),
         ):
             for name in set(used) - set(known):
                 raise ValueError(f"'{name}' is not one of {', '.join(known)}")

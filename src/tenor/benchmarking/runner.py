@@ -1,185 +1,30 @@
-"""Running a plan. Each model and each set of predictions is a file named by what made it, so a rerun skips it."""
+"""Running what is not yet done of a plan, in one process, in several or on a cluster."""
 
 import json
 import multiprocessing
 import shutil
-import time
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import polars as pl
 import torch
 from filelock import FileLock, Timeout
 
-from tenor.adapters import adapt_scorer, find_adapter
-from tenor.adapters.collapse import collapse
-from tenor.adapters.suggestion import most_informative
-from tenor.api.features import encoded_anew, extraction_for, features_by_recipe, features_for, report_unreadable
-from tenor.api.inputs import Input
-from tenor.benchmarking.alterations import alter, part_of
-from tenor.benchmarking.conditions import under_condition
-from tenor.benchmarking.oracle import AdaptationRun, accuracy_on
-from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, Data, Entry, Plan, read_plan
-from tenor.benchmarking.summary import Outcome, summarise
-from tenor.benchmarking.tables import write_tables
-from tenor.data.fingerprint import digest
-from tenor.data.missing import Missing
-from tenor.data.store import Store
-from tenor.extractors.pipeline import Extraction
-from tenor.extractors.text.erasure import lose
-from tenor.methods import find_method
-from tenor.nn.optimisation import Run
-from tenor.scoring import model_file
-from tenor.scoring.scorer import Scorer
+from tenor.benchmarking.plan import Entry, Plan, read_plan
+from tenor.benchmarking.provenance import describe_data
+from tenor.benchmarking.results import read_record, write_results
+from tenor.benchmarking.tables import beside
+from tenor.benchmarking.workspace import Workspace, planned_store, row_key
 from tenor.system.cluster import Cluster
 from tenor.system.device import choose_device
 from tenor.system.errors import TenorError
-from tenor.system.files import PathLike, atomic_write, write_text
+from tenor.system.files import PathLike, write_text
 from tenor.system.processes import leave_with_parent
 from tenor.system.progress import progress
-from tenor.training.fit_scorer import fit_scorer
-from tenor.training.tuning import Tuning
-
-_TIMED_SAMPLES = 256
-_EXTRACTION_FIELDS = {"input", "feature", "features", "text_encoder", "label_range", "without", "where", "at_most"}
-
-
-@lru_cache(maxsize=4)
-def _altered(path: Path, data: str) -> Store:
-    return alter(Store.open(path).with_splits(), Data.model_validate_json(data))
-
-
-def _stamp(path: Path) -> list[tuple[int, int]]:
-    """Changes when an input does, so that old results are not taken for new ones."""
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [(status.st_size, status.st_mtime_ns) for status in (file.stat() for file in files if file.is_file())]
-
-
-@dataclass(frozen=True)
-class Workspace:
-    plan: Plan
-    out: Path
-    device: torch.device
-    stores: dict[str, Path]
-
-    @classmethod
-    def prepare(cls, plan: Plan, root: Path, out: Path, device: torch.device, cluster: Cluster | None) -> "Workspace":
-        stores, pooled = {}, plan.needs_only_means
-        for name, data in plan.data.items():
-            source, feature = root / data.input, {modality: root / path for modality, path in data.feature.items()}
-            stamps = [_stamp(path) for path in (source, *feature.values())]
-            stores[name] = out / "stores" / digest(data.model_dump(include=_EXTRACTION_FIELDS), stamps, pooled)
-            if not stores[name].exists():
-                read = Input.read(
-                    source, {"feature": feature, "label_range": data.label_range, "without": data.without}
-                )
-                read, how = replace(read, store=part_of(read.store, data)), Extraction(device, pooled, cluster=cluster)
-                report_unreadable(features_by_recipe(read, data.features, data.text_encoder, how)).save(stores[name])
-        return cls(plan, out, device, stores)
-
-    def store(self, name: str) -> Store:
-        return _altered(self.stores[name], self.plan.data[name].model_dump_json())
-
-    def _data_key(self, name: str) -> str:
-        return digest(self.stores[name].name, self.plan.data[name].model_dump())
-
-    def model_path(self, source: str, entry: Entry, seed: int) -> Path:
-        settings, tuning = entry.parsed_settings()
-        parts = [self._data_key(source), entry.method, settings.model_dump(), entry.missing, self.plan.task, seed]
-        return self.out / "models" / digest(*parts, *([entry.tune_text, tuning.model_dump()] if tuning else []))
-
-    def result_path(self, source: str, target: str, entry: Entry, seed: int) -> Path:
-        adapter = (
-            entry.adapter
-            and find_adapter(entry.adapter).settings_type.parse(entry.adapter_settings, entry.adapter).model_dump()
-        )
-        scoring = (self._data_key(target), self.plan.split, self.plan.conditions, entry.oracle)
-        key = digest(self.model_path(source, entry, seed).name, entry.adapter, adapter, entry.labels, scoring)
-        return self.out / "predictions" / f"{key}.parquet"
-
-    @property
-    def checkpoints(self) -> Path:
-        """Kept until the plan ends, so that rows with a teacher or a first stage in common train it once."""
-        return self.out / "checkpoints"
-
-    def trained(self, source: str, entry: Entry, seed: int) -> Scorer:
-        path = self.model_path(source, entry, seed)
-        if not path.exists():
-            started, (settings, tuning_settings) = time.perf_counter(), entry.parsed_settings()
-            store = Input(self.store(source), True, {}).for_training().store
-            tuning = None
-            if entry.tune_text and tuning_settings:
-                tuning = Tuning.of(entry.tune_text, tuning_settings, find_method(entry.method).pooled)
-                store = encoded_anew(store, tuning.encoder, Extraction(self.device))
-            store, run = lose(store, Missing.parse(entry.missing), seed, self.device), Run(seed, self.checkpoints)
-            scorer = fit_scorer(store, entry.method, self.plan.task, settings.model_dump(), run, self.device, tuning)
-            write_text(path.with_suffix(".json"), json.dumps({"training_seconds": time.perf_counter() - started}))
-            model_file.save(scorer, path)
-        return model_file.load(path, self.device)
-
-    def _adapted(self, scorer: Scorer, target: Store, entry: Entry, seed: int) -> tuple[Scorer, dict[str, Any]]:
-        adapter, settings = entry.adapter or "auto", entry.adapter_settings
-        train = target.split("train")
-        train = train.select(train.has_any(scorer.fingerprints))
-        oracle = accuracy_on(target.split("valid").labelled(), scorer) if entry.oracle else None
-        run = AdaptationRun(seed, self.checkpoints, oracle=oracle)
-        adapted = adapt_scorer(scorer, train, adapter, settings, run)
-        before = scorer.score(train).score
-        notes: dict[str, Any] = {"kept_source": adapted.kept_source is not None}
-        notes["collapsed"] = not find_adapter(adapter).discards_collapse and bool(
-            collapse(before, adapted.scorer.score(train).score)
-        )
-        if "selected" in adapted.details:
-            labels, chosen = train.common_labels(), adapted.details["selected"]
-            error = np.nanmean(np.abs(adapted.details["pseudo_label"] - labels)[chosen])
-            notes[PSEUDO_LABEL_GAIN] = float(1 - error / np.nanmean(np.abs(before - labels)))
-        if entry.labels:
-            known = train.labelled()
-            known = known.select(most_informative(adapted.scorer, known, entry.labels))
-            adapted = adapt_scorer(scorer, train, adapter, settings, run, known)
-            notes["kept_source"] = False
-        return adapted.scorer, notes
-
-    def _for_model(self, scorer: Scorer, store: Store) -> Store:
-        read = Input(store, True, {"assume_same_features": self.plan.assume_same_features})
-        return features_for(scorer, read, extraction_for(scorer, steps=not self.plan.needs_only_means), also_new=True)
-
-    def predict(self, source: str, target: str, entry: Entry, seed: int) -> None:
-        scorer, notes = self.trained(source, entry, seed), dict[str, Any]()
-        adapts = bool(entry.adapter or entry.labels)
-        store = self._for_model(scorer, self.store(target) if adapts else self.store(target).split(self.plan.split))
-        if adapts:
-            scorer, notes = self._adapted(scorer, store, entry, seed)
-        test, tables = store.split(self.plan.split).labelled(), []
-        for condition in self.plan.conditions:
-            scores = scorer.score(under_condition(test, condition, seed, scorer))
-            named = {"source": source, "target": target, "method": entry.title, "seed": seed, "condition": condition}
-            columns = {"id": test.ids, "label": test.labels, "score": scores.score, "class": scores.classes}
-            tables.append(pl.DataFrame(named | columns | notes))
-        with atomic_write(self.result_path(source, target, entry, seed)) as draft:
-            pl.concat(tables).write_parquet(draft)
-
-    def cost(self, source: str, entry: Entry) -> dict[str, float]:
-        """Timed once all runs are over, so that none competes with it."""
-        seeds = self.plan.seeds
-        scorer, test = self.trained(source, entry, seeds[0]), self.store(source).split(self.plan.split)
-        test, seconds = self._for_model(scorer, test.select(np.arange(len(test))[:_TIMED_SAMPLES])), []
-        for _ in range(3):
-            started = time.perf_counter()
-            scorer.score(test)
-            seconds.append(time.perf_counter() - started)
-        notes = [json.loads(self.model_path(source, entry, seed).with_suffix(".json").read_bytes()) for seed in seeds]
-        return {
-            "parameters": model_file.describe(scorer)["parameters"],
-            "latency_ms": 1000 * min(seconds) / len(test),
-            "training_seconds": float(np.mean([note["training_seconds"] for note in notes])),
-        }
-
 
 Cell = tuple[str, str, Entry, int]
 
@@ -221,6 +66,35 @@ def _run_cells(workspace: Workspace, cells: list[Cell], jobs: int, cluster: Clus
             pool.shutdown(cancel_futures=True)
 
 
+def _run_plan(workspace: Workspace, folders: list[Path], jobs: int, cluster: Cluster | None) -> dict[str, Any]:
+    """Returns its record. Other toolkits' predictions are looked for in `folders`, before any long work."""
+    plan = workspace.plan
+    rows = [(source, target, entry) for (source, target), entry in product(plan.pairs, plan.methods)]
+    outside = [run for row in rows if row[2].predictions for run in workspace.outside_runs(*row, folders)]
+    rows = [row for row in rows if not row[2].predictions]
+    cells = [(*row, seed) for row, seed in product(rows, plan.seeds)]
+    _run_cells(workspace, cells, jobs, cluster)
+    shutil.rmtree(workspace.checkpoints, ignore_errors=True)
+    return {
+        "plan": plan.model_dump(mode="json", exclude_unset=True),
+        "data": {
+            name: {"store": f"stores/{path.name}", **describe_data(workspace.store(name))}
+            for name, path in workspace.stores.items()
+        },
+        "runs": [*(workspace.own_run(*cell) for cell in cells), *outside],
+        "costs": [
+            row_key(source, target, entry) | {"cost": workspace.cost(source, entry)}
+            for source, target, entry in rows
+            if not (entry.adapter or entry.labels)
+        ],
+    }
+
+
+def _write(plan: Plan, record: Mapping[str, Any], stem: Path) -> Path:
+    paths = {name: stem.parent / about["store"] for name, about in record["data"].items()}
+    return write_results(plan, record, partial(planned_store, plan, paths), stem)
+
+
 def _claim(folder: Path) -> None:
     """Results go only into a new or empty folder, or one that holds earlier results."""
     marker = folder / ".tenor-benchmark"
@@ -238,13 +112,17 @@ def benchmark(
     jobs: int = 1,
     device: str | None = None,
     ray: str | bool | None = None,
+    tables_only: bool = False,
 ) -> Path:
     """Run what is not yet done of a plan, write its tables and plots into `out`, and return the Markdown file.
 
-    The plan's paths start from `data`, or from its own folder.
+    The plan's paths start from `data`, or from its own folder. With `tables_only`, nothing runs and no input is read:
+    the tables are made anew from the predictions in `out`.
     """
     path, folder = Path(plan), Path(out).absolute()
-    parsed = read_plan(path)
+    parsed, stem = read_plan(path), folder / path.stem
+    if tables_only:
+        return _write(parsed, read_record(parsed, stem), stem)
     _claim(folder)
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)
@@ -253,19 +131,7 @@ def benchmark(
     with lock:
         chosen = choose_device(device)
         cluster = Cluster.connect(ray, chosen)
-        workspace = Workspace.prepare(parsed, Path(data or path.parent), folder, chosen, cluster)
-        cells = [(*pair, entry, seed) for pair, entry, seed in product(parsed.pairs, parsed.methods, parsed.seeds)]
-        _run_cells(workspace, cells, jobs, cluster)
-        shutil.rmtree(workspace.checkpoints, ignore_errors=True)
-        outcomes = [
-            Outcome(
-                source,
-                target,
-                entry,
-                workspace.store(target).split(parsed.split).labelled(),
-                [pl.read_parquet(workspace.result_path(source, target, entry, seed)) for seed in parsed.seeds],
-                {} if entry.adapter or entry.labels else workspace.cost(source, entry),
-            )
-            for (source, target), entry in product(parsed.pairs, parsed.methods)
-        ]
-        return write_tables(parsed, summarise(parsed, outcomes), folder / path.stem)
+        root = Path(data or path.parent)
+        record = _run_plan(Workspace.prepare(parsed, root, folder, chosen, cluster), [path.parent, root], jobs, cluster)
+        write_text(beside(stem, ".json"), json.dumps(record, indent=1, ensure_ascii=False))
+        return _write(parsed, record, stem)

@@ -9,8 +9,9 @@ import polars as pl
 from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, SWAPPED_F1, Entry, Plan
 from tenor.data.labels import convert
 from tenor.data.store import Store
-from tenor.evaluation.bootstrap import intervals
+from tenor.evaluation.bootstrap import interval, resampled
 from tenor.evaluation.metrics import Truth, Values, f1
+from tenor.evaluation.significance import p_value
 
 CONSTANT, MEAN = "constant", "mean"
 
@@ -62,14 +63,33 @@ class Outcome:
         return sum(bool(table[note][0]) for table in self.by_seed if note in table.columns)
 
 
-def _paired(plan: Plan, outcome: Outcome, baseline: Outcome) -> dict[str, tuple[float, float]]:
-    """Of the difference in the mean over seeds and conditions, with the same groups resampled for both."""
+def _with_mean(grid: np.ndarray) -> np.ndarray:
+    """(seeds, conditions, resamples), with one more condition that is the mean of the others."""
+    return np.concatenate([grid, grid.mean(1, keepdims=True)], 1)
+
+
+def _comparisons(plan: Plan, outcome: Outcome, baseline: Outcome) -> dict[str, list[dict[str, Any]]]:
+    """By metric and condition: the difference in the mean over seeds, with the same groups resampled for both."""
+
+    def by_run(weights: np.ndarray | None = None) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        ours, theirs = outcome.values(plan, weights), baseline.values(plan, weights)
+        return {name: (_with_mean(ours[name]), _with_mean(theirs[name])) for name in ours}
 
     def difference(weights: np.ndarray) -> Values:
-        ours, theirs = outcome.values(plan, weights), baseline.values(plan, weights)
-        return {name: (ours[name] - theirs[name]).mean((0, 1)) for name in ours}
+        return {name: ours.mean(0) - theirs.mean(0) for name, (ours, theirs) in by_run(weights).items()}
 
-    return intervals(difference, outcome.test.groups)
+    def compared(ours: np.ndarray, theirs: np.ndarray, resamples: np.ndarray) -> dict[str, Any]:
+        # Tenor's runs of one seed share their losses, and often a source model. Another toolkit's share nothing.
+        runs = [ours, theirs] if outcome.entry.predictions or baseline.entry.predictions else [ours - theirs]
+        gap, (low, high) = ours.mean() - theirs.mean(), interval(resamples)
+        p = p_value(gap, resamples, len(np.unique(outcome.test.groups)), runs)
+        return {"baseline": baseline.entry.title, "difference": gap, "low": low, "high": high, "p": p}
+
+    resamples = resampled(difference, outcome.test.groups)
+    return {
+        name: list(map(compared, ours[..., 0].T, theirs[..., 0].T, resamples[name]))
+        for name, (ours, theirs) in by_run().items()
+    }
 
 
 def summarise(plan: Plan, outcomes: list[Outcome]) -> pl.DataFrame:
@@ -83,19 +103,16 @@ def summarise(plan: Plan, outcomes: list[Outcome]) -> pl.DataFrame:
                 named = {"data": outcome.data, "method": CONSTANT, "metric": metric, "value": constant.get(metric)}
                 rows += [named | {"condition": condition} for condition in (*plan.conditions, MEAN)]
         baseline = by_name[outcome.data, plan.baseline_of(outcome.entry)]
-        values, theirs = outcome.values(plan), baseline.values(plan)
-        bounds = {} if baseline is outcome else _paired(plan, outcome, baseline)
-        for metric, grid in values.items():
+        comparisons = {} if baseline is outcome else _comparisons(plan, outcome, baseline)
+        for metric, grid in outcome.values(plan).items():
             named = {"data": outcome.data, "method": outcome.entry.title, "metric": metric}
-            for condition, by_seed in zip((*plan.conditions, MEAN), (*grid[..., 0].T, grid.mean((1, 2))), strict=True):
+            for index, condition in enumerate((*plan.conditions, MEAN)):
+                by_seed = _with_mean(grid)[:, index, 0]
                 spread = by_seed.std() if len(by_seed) > 1 else None
                 rows.append(named | {"condition": condition, "value": by_seed.mean(), "spread": spread})
+                rows[-1] |= comparisons[metric][index] if comparisons else {}
             rows[-1] |= outcome.cost | {note: outcome.count(note) for note in ("collapsed", "kept_source")}
-            if bounds:
-                low, high = bounds[metric]
-                difference = (grid - theirs[metric]).mean()
-                rows[-1] |= {"baseline": baseline.entry.title, "difference": difference, "low": low, "high": high}
     texts = dict.fromkeys(("data", "method", "metric", "condition", "baseline"), pl.String)
     numbers = ("value", "spread", "difference", "low", "high", "parameters", "latency_ms", "training_seconds")
     schema = texts | dict.fromkeys(numbers, pl.Float64) | dict.fromkeys(("collapsed", "kept_source"), pl.Int64)
-    return pl.DataFrame(rows, schema).fill_nan(None)
+    return pl.DataFrame(rows, schema | {"p": pl.Float64}).fill_nan(None)

@@ -7,16 +7,16 @@ from typing import Any
 
 import polars as pl
 
-from tenor.benchmarking.plan import PSEUDO_LABEL_GAIN, SWAPPED_F1, Plan
+from tenor.benchmarking.latex import paper_table
+from tenor.benchmarking.plan import METRIC_TITLES, Plan
 from tenor.benchmarking.summary import CONSTANT, MEAN
 from tenor.data.missing import Missing
-from tenor.evaluation.metrics import TITLES, is_share
+from tenor.evaluation.metrics import is_share
 from tenor.reports.tables import write_table
 from tenor.reports.text import metric_text, printable
 from tenor.system.files import atomic_write, write_text
 
 Grid = list[list[str]]
-_TITLES = TITLES | {PSEUDO_LABEL_GAIN: "Pseudo-labels' MAE decline, %", SWAPPED_F1: "F1, arguments swapped"}
 
 
 def _value(row: dict[str, Any]) -> str:
@@ -33,6 +33,10 @@ def _difference(row: dict[str, Any]) -> str:
     return f"{scale * row['difference']:{form}} ({scale * row['low']:{form}} to {scale * row['high']:{form}})"
 
 
+def _seconds(seconds: float | None) -> str:
+    return "–" if seconds is None else f"{seconds:.{int(seconds < 10)}f}"
+
+
 def _name(row: dict[str, Any], seeds: int) -> str:
     notes = [f"{note.replace('_', ' ')} {row[note]}/{seeds}" for note in ("collapsed", "kept_source") if row[note]]
     return row["method"] + (f" ({', '.join(notes)})" if notes else "")
@@ -42,7 +46,7 @@ def _grids(plan: Plan, summary: pl.DataFrame) -> Iterator[tuple[str, Grid]]:
     seeds, means = len(plan.seeds), summary.filter(condition=MEAN)
     for (data,), part in summary.group_by("data", maintain_order=True):
         if len(plan.conditions) == 1:
-            header = [title for metric in plan.metrics for title in (_TITLES[metric], "difference")]
+            header = [title for metric in plan.metrics for title in (METRIC_TITLES[metric], "difference")]
             by_method = [
                 rows.to_dicts() for _, rows in part.filter(condition=MEAN).group_by("method", maintain_order=True)
             ]
@@ -56,36 +60,31 @@ def _grids(plan: Plan, summary: pl.DataFrame) -> Iterator[tuple[str, Grid]]:
             by_method = [rows.to_dicts() for _, rows in measured.group_by("method", maintain_order=True)]
             body = [[_name(rows[-1], seeds), *map(_value, rows), _difference(rows[-1])] for rows in by_method]
             header = [*(condition or "complete" for condition in plan.conditions), MEAN, "difference"]
-            yield f"{data}: {_TITLES[str(metric)]}", [["method", *header], *body]
+            yield f"{data}: {METRIC_TITLES[str(metric)]}", [["method", *header], *body]
     if len(plan.pairs) > 1:
         overall = means.group_by("method", "metric", maintain_order=True).agg(pl.col("value").mean(), spread=None)
         body = [
             [str(name), *map(_value, rows.to_dicts())]
             for (name,), rows in overall.group_by("method", maintain_order=True)
         ]
-        yield "Mean over the data", [["method", *(_TITLES[metric] for metric in plan.metrics)], *body]
+        yield "Mean over the data", [["method", *(METRIC_TITLES[metric] for metric in plan.metrics)], *body]
     costs = means.drop_nulls("parameters").group_by("method", maintain_order=True).first().to_dicts()
     body = [
-        [c["method"], f"{c['parameters']:,.0f}", f"{c['latency_ms']:.2f}", f"{c['training_seconds']:.0f}"]
+        [c["method"], f"{c['parameters']:,.0f}", f"{c['latency_ms']:.2f}", _seconds(c["training_seconds"])]
         for c in costs
     ]
     if body:
-        yield f"Cost on {plan.pairs[0][0]}", [["method", "parameters", "ms per sample", "training, s"], *body]
+        yield f"Cost on {plan.pairs[0][0]}", [["method", "parameters", "CPU ms per sample", "training, CPU s"], *body]
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"([|<\\\[])", r"\\\1", printable(text))
 
 
 def _markdown(title: str, grid: Grid) -> str:
-    rows = [[re.sub(r"([|<\\\[])", r"\\\1", printable(cell)) for cell in row] for row in grid]
+    rows = [list(map(_plain, row)) for row in grid]
     lines = [f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])]
     return "\n".join([f"## {printable(title).replace('<', '&lt;')}", "", *lines])
-
-
-def _latex(title: str, grid: Grid) -> str:
-    special = {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "±": r"$\pm$", "→": r"$\to$", "–": "--"}
-    escapes = str.maketrans(special | {character: f"\\{character}" for character in "&%$#_{}"})
-    head, *body = (" & ".join(printable(cell).translate(escapes) for cell in row) + r" \\" for row in grid)
-    tabular = [rf"\begin{{tabular}}{{l{'r' * (len(grid[0]) - 1)}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-    caption = rf"\caption{{{printable(title).translate(escapes)}}}"
-    return "\n".join([r"\begin{table}", caption, *tabular, r"\end{tabular}", r"\end{table}"])
 
 
 def _plot(plan: Plan, summary: pl.DataFrame, path: Path) -> bool:
@@ -109,7 +108,7 @@ def _plot(plan: Plan, summary: pl.DataFrame, path: Path) -> bool:
         axes.set(
             title=str(data).replace("$", r"\$"),
             xlabel=f"missing rate ({next(iter(kinds))})",
-            ylabel=_TITLES[str(metric)],
+            ylabel=METRIC_TITLES[str(metric)],
         )
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     with atomic_write(path) as draft:
@@ -117,10 +116,12 @@ def _plot(plan: Plan, summary: pl.DataFrame, path: Path) -> bool:
     return True
 
 
-def write_tables(plan: Plan, summary: pl.DataFrame, stem: Path) -> Path:
-    def named(suffix: str) -> Path:
-        return stem.with_name(stem.name + suffix)
+def beside(stem: Path, suffix: str) -> Path:
+    return stem.with_name(stem.name + suffix)
 
+
+def write_tables(plan: Plan, summary: pl.DataFrame, stem: Path, outside_runs: dict[str, int], made_by: str) -> Path:
+    """`outside_runs` counts the runs of each row that another toolkit made."""
     grids = list(_grids(plan, summary))
     baselines = " or ".join(dict.fromkeys(map(plan.baseline_of, plan.methods)))
     method = (
@@ -131,9 +132,15 @@ def write_tables(plan: Plan, summary: pl.DataFrame, stem: Path) -> Path:
     )
     if any(entry.oracle for entry in plan.methods):
         method += " An `oracle` chose its epochs on the target's validation labels, which no adapter may see."
-    plot = [f"![Each metric against the missing rate]({stem.name}.png)"] if _plot(plan, summary, named(".png")) else []
-    write_table(summary, named(".csv"))
-    write_text(named(".tex"), "\n\n".join(_latex(*grid) for grid in grids) + "\n")
-    parts = [f"# {plan.title or stem.name}", method, *plot, *(_markdown(*grid) for grid in grids)]
-    write_text(named(".md"), "\n\n".join(parts) + "\n")
-    return named(".md")
+    for name, runs in outside_runs.items():
+        method += f" {_plain(name)} is another toolkit's predictions, from {runs} run{'s' * (runs > 1)}."
+    plot = (
+        [f"![Each metric against the missing rate]({stem.name}.png)"]
+        if _plot(plan, summary, beside(stem, ".png"))
+        else []
+    )
+    write_table(summary, beside(stem, ".csv"))
+    write_text(beside(stem, ".tex"), paper_table(plan, summary, outside_runs, stem.name, made_by))
+    parts = [f"# {plan.title or stem.name}", method, *plot, *(_markdown(*grid) for grid in grids), _plain(made_by)]
+    write_text(beside(stem, ".md"), "\n\n".join(parts) + "\n")
+    return beside(stem, ".md")

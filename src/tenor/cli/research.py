@@ -91,9 +91,13 @@ def benchmark(
     jobs: Annotated[int, Option(min=1, help="How many processes share the runs.")] = 1,
     device: o.Device = None,
     ray: o.Ray = None,
+    tables_only: Annotated[
+        bool, Option("--tables-only", help="Run nothing, and make the tables anew from the folder's predictions.")
+    ] = False,
 ) -> None:
     """Run a plan of experiments, and write tables and plots."""
-    show(tenor.benchmark(plan, out, data=data, jobs=jobs, device=device, ray=ray).read_text(encoding="utf-8"))
+    tables = tenor.benchmark(plan, out, data=data, jobs=jobs, device=device, ray=ray, tables_only=tables_only)
+    show(tables.read_text(encoding="utf-8"))
 
 
 def export(

@@ -10,8 +10,8 @@ from tenor.evaluation.metrics import Values
 RESAMPLES = 1000
 
 
-def intervals(statistic: Callable[[np.ndarray], Values], groups: np.ndarray) -> dict[str, tuple[float, float]]:
-    """95% percentile intervals of `statistic(weights)`. One group says nothing about the next, and gives NaN."""
+def resampled(statistic: Callable[[np.ndarray], Values], groups: np.ndarray) -> Values:
+    """`statistic(weights)`, with resamples on the last axis. One group says nothing about the next, and gives NaN."""
     names, members = np.unique(groups, return_inverse=True)
     random = np.random.default_rng(0)
     parts = []
@@ -19,6 +19,15 @@ def intervals(statistic: Callable[[np.ndarray], Values], groups: np.ndarray) -> 
         draws = random.integers(len(names), size=(len(chunk), len(names)))
         counts = np.stack([np.bincount(row, minlength=len(names)) for row in draws]).astype(np.float64)
         parts.append(statistic(counts[:, members] * (len(names) > 1)))
+    return {name: np.concatenate([part[name] for part in parts], -1) for name in parts[0]}
+
+
+def interval(resamples: np.ndarray) -> tuple[float, float]:
+    """The 95% percentile interval."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        bounds = {name: np.nanquantile(np.concatenate([p[name] for p in parts]), [0.025, 0.975]) for name in parts[0]}
-    return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
+        low, high = np.nanquantile(resamples, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def intervals(statistic: Callable[[np.ndarray], Values], groups: np.ndarray) -> dict[str, tuple[float, float]]:
+    return {name: interval(values) for name, values in resampled(statistic, groups).items()}
