@@ -209,3 +209,12 @@ def test_the_papers_adapters_find_something_to_train(method, adapter):
     before, after = (model.predict(target)["score"] for model in (source, adapted))
     assert after.is_finite().all()
     assert not after.equals(before)
+
+
+@pytest.mark.parametrize("method", BASELINES)
+def test_each_trains_on_a_tuned_encoder(method, tiny_encoder):
+    table = pl.DataFrame({"text": ["good a", "bad b c"] * 6, "label": ["positive", "negative"] * 6})
+    settings = small_settings(method, epochs=1) | {"tune.epochs": 1}
+    model = tenor.train(table, method=method, tune_text=tiny_encoder, settings=settings)
+    assert model.scorer.fingerprints["text"].is_tuned
+    assert model.predict(["good", "bad"])["score"].n_unique() == 2

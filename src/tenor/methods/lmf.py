@@ -9,17 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from tenor.data.batch import Batch
-from tenor.methods.baseline import Baseline, BaselineSettings
-from tenor.methods.tfn import Subnetworks, behind_a_one
+from tenor.methods.baseline import Baseline
+from tenor.methods.tfn import Subnetworks, SubnetworkSettings, behind_a_one
 from tenor.nn.network import Output, Shape
 from tenor.nn.trainer import Trainer
-from tenor.settings import Count, Depth, Share, Weight
+from tenor.settings import Depth, Weight
 
 
-class LmfSettings(BaselineSettings):
+class LmfSettings(SubnetworkSettings):
     rank: Depth = 3
-    dropout: Share = 0.3
-    batch_size: Count = 64
     weight_decay: Weight = 0.005
 
 

@@ -20,14 +20,22 @@ from tenor.nn.network import Output, Shape
 from tenor.nn.recurrent import LastState
 from tenor.nn.trainer import Labelled, Trainer
 from tenor.nn.vectors import Rescale, Vectors, mlp
-from tenor.settings import Share
+from tenor.settings import Count, Positive, Share
 from tenor.system.errors import TenorError
 
 _LARGEST_TENSOR = 150_000  # the authors' has 33 × 33 × 129 entries
 
 
-class TfnSettings(BaselineSettings):
-    dropout: Share = 0.3
+class SubnetworkSettings(BaselineSettings):
+    """With the authors' settings, the LSTM learns the training texts by heart before the other modalities get a say."""
+
+    dropout: Share = 0.1
+    text_dropout: Share = 0.7
+    batch_size: Count = 64
+    learning_rate: Positive = 4e-3
+
+
+class TfnSettings(SubnetworkSettings):
     fusion_dropout: Share = 0.5
 
 
@@ -53,9 +61,9 @@ class MeanMlp(nn.Module):
 class Subnetworks(Vectors):
     """TFN's encoders, which LMF shares."""
 
-    def __init__(self, shape: Shape, widths: Mapping[str, int], settings: BaselineSettings) -> None:
+    def __init__(self, shape: Shape, widths: Mapping[str, int], settings: SubnetworkSettings) -> None:
         encoders = {
-            name: LastState(features, settings.size(128), widths[name])
+            name: LastState(features, settings.size(128), widths[name], settings.text_dropout)
             if name == "text"
             else MeanMlp(features, widths[name], settings.dropout)
             for name, features in shape.widths.items()

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tenor.nn.buckets import in_buckets
+from tenor.nn.dropout import dropout
 from tenor.nn.masked import zeroed
 
 
@@ -34,13 +35,16 @@ def last_step(states: Tensor, mask: Tensor) -> Tensor:
 class LastState(nn.Module):
     """An LSTM's last state, mapped linearly. The steps need not be left-aligned."""
 
-    def __init__(self, features: int, width: int, outputs: int) -> None:
+    def __init__(self, features: int, width: int, outputs: int, rate: float = 0.0) -> None:
+        """`rate` is of dropout on the features."""
         super().__init__()
+        self.rate = rate
         self.lstm = nn.LSTM(features, width, batch_first=True)
         self.out = nn.Linear(width, outputs)
 
     def forward(self, values: Tensor, mask: Tensor) -> Tensor:
-        return self.out(in_buckets(lambda steps, real: last_step(self.lstm(steps)[0], real), values[mask], mask))
+        steps = dropout(values[mask], self.rate, self.training)
+        return self.out(in_buckets(lambda bucket, real: last_step(self.lstm(bucket)[0], real), steps, mask))
 
 
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:
