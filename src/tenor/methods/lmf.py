@@ -25,6 +25,9 @@ class LowRankFusion(nn.Module):
     def __init__(self, widths: Iterable[int], rank: int, outputs: int) -> None:
         super().__init__()
         self.factors = nn.ParameterList(nn.init.xavier_normal_(torch.empty(rank, n + 1, outputs)) for n in widths)
+        # The product then starts near a sum of the modalities. Near zero, its gradient would vanish with their number.
+        for factor in self.factors:
+            factor.data[:, 0] += 1
         self.weights = nn.Parameter(nn.init.xavier_normal_(torch.empty(1, rank)))
         self.bias = nn.Parameter(torch.zeros(outputs))
 
