@@ -15,7 +15,7 @@ STORE = make_store(300, noise=3)
 TEST = STORE.split("test")
 PLAN = """
 seeds = [0, 1]
-metrics = ["mae", "non0_acc"]
+metrics = ["mae", "non0_acc", "sims_mae"]
 data.toy.input = "store"
 methods = [
     { name = "experts", settings = { epochs = 2 } },
@@ -47,7 +47,7 @@ def test_other_toolkits_are_compared_in_one_table_that_can_be_made_again_from_th
     assert exact["low"] < exact["difference"] == pytest.approx(-experts["value"])
 
     latex = (folder / "out/plan.tex").read_text()
-    assert latex.count(r"\begin{tabular}") == 1, latex
+    assert latex.count(r"\begin{tabular}{lll}") == 1, latex  # these labels have no SIMS MAE
     assert r"{[}exact] \& 100\% & \textbf{0.000}$^{*}$ & \textbf{100.0}" in latex
     assert re.search(r"\nnoisy & [\d.]+\$\^\{\\dagger\}\$", latex), latex
     assert (latex.count(r"\textbf"), "4 comparisons" in latex) == (2, True), latex

@@ -138,6 +138,14 @@ def test_an_entry_point_gives_a_name_and_lets_its_models_load(cli, folder):
     assert by_name.predict("store").equals(tenor.load("model").predict("store"))
 
 
+def test_the_file_at_hand_comes_before_an_installed_copy(folder):
+    (folder / "site").mkdir()
+    (folder / "site/mine.py").write_text("")
+    sys.path.insert(0, str(folder / "site"))
+    assert tenor.methods.find_method("mine:MyMethod").__name__ == "MyMethod"
+    assert sys.path[0] == str(folder / "site")
+
+
 @pytest.mark.parametrize(
     ("method", "message"),
     [

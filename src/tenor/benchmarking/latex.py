@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,7 @@ from tenor.evaluation.significance import holm
 from tenor.reports.text import metric_text, printable
 
 Cell = dict[str, Any]  # a row of the summary
+Panel = list[list[Cell]]  # one data set's columns, a metric each
 
 _LEVEL = 0.05
 _MOST_COLUMNS = 9  # of figures; further data sets go below
@@ -63,18 +65,33 @@ def _column(cells: list[Cell]) -> dict[str, str]:
     return {cell["method"]: text(cell) for cell in cells}
 
 
-def _block(plan: Plan, panels: list[pl.DataFrame]) -> Iterator[str]:
-    width = len(plan.metrics)
-    titles = (rf"\multicolumn{{{width}}}{{c}}{{{escaped(panel['panel'][0])}}}" for panel in panels)
+def _blocks(cells: pl.DataFrame) -> list[list[Panel]]:
+    """The panels that share lines. Each leaves out the metrics that its labels don't have."""
+    blocks: list[list[Panel]] = []
+    measured = cells.filter(pl.col("value").is_not_null().any().over("panel", "metric"))
+    for part in measured.partition_by("panel", maintain_order=True):
+        panel = [column.to_dicts() for column in part.partition_by("metric", maintain_order=True)]
+        if not blocks or sum(map(len, [*blocks[-1], panel])) > _MOST_COLUMNS:
+            blocks.append([])
+        blocks[-1].append(panel)
+    return blocks
+
+
+def _head(metric: str) -> str:
+    return escaped(METRIC_TITLES[metric]) + (r" $\downarrow$" if metric in LOWER_IS_BETTER else r" $\uparrow$")
+
+
+def _lines(panels: list[Panel]) -> Iterator[str]:
+    titles = (rf"\multicolumn{{{len(panel)}}}{{c}}{{{escaped(panel[0][0]['panel'])}}}" for panel in panels)
     yield " & ".join(["", *titles]) + r" \\"
-    yield " ".join(rf"\cmidrule(lr){{{2 + i * width}-{1 + (i + 1) * width}}}" for i in range(len(panels)))
-    arrows = {metric: r"$\downarrow$" if metric in LOWER_IS_BETTER else r"$\uparrow$" for metric in plan.metrics}
-    heads = [f"{escaped(METRIC_TITLES[metric])} {arrows[metric]}" for metric in plan.metrics]
-    yield " & ".join(["Method", *heads * len(panels)]) + r" \\"
+    edges = pairwise(accumulate(map(len, panels), initial=1))
+    yield " ".join(rf"\cmidrule(lr){{{before + 1}-{last}}}" for before, last in edges)
+    columns = [cells for panel in panels for cells in panel]
+    yield " & ".join(["Method", *(_head(cells[0]["metric"]) for cells in columns)]) + r" \\"
     yield r"\midrule"
-    columns = [_column(panel.filter(metric=metric).to_dicts()) for panel in panels for metric in plan.metrics]
-    for method in columns[0]:
-        yield " & ".join([escaped(method), *(column[method] for column in columns)]) + r" \\"
+    figures = list(map(_column, columns))
+    for method in figures[0]:
+        yield " & ".join([escaped(method), *(column[method] for column in figures)]) + r" \\"
 
 
 def _caption(plan: Plan, cells: pl.DataFrame, runs: dict[str, int]) -> str:
@@ -86,7 +103,8 @@ def _caption(plan: Plan, cells: pl.DataFrame, runs: dict[str, int]) -> str:
         re.sub(r"(?<=[^.?!])$", ".", plan.title),
         f"Results on the {plan.split} split: {spread}" + (f" (from other toolkits, {others})." if runs else "."),
         f"Each figure is the mean over the conditions {conditions}." * (len(plan.conditions) > _MOST_CONDITIONS),
-        f"Missing at test time: {conditions}." * (len(plan.conditions) == 1 and bool(plan.conditions[0])),
+        f"The condition is {conditions}." * (len(plan.conditions) == 1 and bool(plan.conditions[0])),
+        "A condition gives the share that is missing at test time." * any(plan.conditions),
         "Accuracy and F1 are in %." * any(map(is_share, plan.metrics)),
         f"The row {CONSTANT} is the best single answer for all samples.",
         "An oracle chose its epochs on the target's validation labels." * any(entry.oracle for entry in plan.methods),
@@ -108,9 +126,8 @@ def _caption(plan: Plan, cells: pl.DataFrame, runs: dict[str, int]) -> str:
 def paper_table(plan: Plan, summary: pl.DataFrame, outside_runs: dict[str, int], name: str, made_by: str) -> str:
     """Methods down, and data sets with their metrics across."""
     cells = _shown(plan, summary)
-    panels = cells.partition_by("panel", maintain_order=True)
-    across = min(max(_MOST_COLUMNS // len(plan.metrics), 1), len(panels))
-    blocks = ["\n".join(_block(plan, panels[start : start + across])) for start in range(0, len(panels), across)]
+    blocks = _blocks(cells)
+    width = max((sum(map(len, block)) for block in blocks), default=0)
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}.",
         f"% {printable(made_by)}",
@@ -120,9 +137,9 @@ def paper_table(plan: Plan, summary: pl.DataFrame, outside_runs: dict[str, int],
         rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', name)}}}",
         r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{l{'l' * across * len(plan.metrics)}}}",
+        rf"\begin{{tabular}}{{l{'l' * width}}}",
         r"\toprule",
-        "\n\\midrule\n".join(blocks),
+        "\n\\midrule\n".join("\n".join(_lines(block)) for block in blocks),
         r"\bottomrule",
         r"\end{tabular}}",
         r"\end{table*}",

@@ -64,14 +64,16 @@ def write_mmsa(path: PathLike, samples: pl.DataFrame, features: dict[str, Sequen
     if lacking := [name for name in _MODALITIES if name not in features]:
         log.info("MMSA needs text, audio and vision, so the pickle has zeros for %s.", some_of(lacking))
         features = features | dict.fromkeys(lacking, Sequences.of([None] * len(samples), width=1))
-    longest = {name: int(sequences.lengths.max(initial=1)) for name, sequences in features.items()}
+    tokens = _bert_inputs(samples, features)
+    # MMSA's MISA reads as many steps of audio and vision as the text has tokens.
+    least: dict[str, int] = {} if tokens is None else dict.fromkeys(("audio", "vision"), tokens.shape[2])
+    longest = {name: int(sequences.lengths.max(initial=least.get(name, 1))) for name, sequences in features.items()}
     size = 4 * len(samples) * sum(longest[name] * sequences.width for name, sequences in features.items())
     if size > _MAX_PADDED_BYTES:
         raise TenorError(f"Padded for MMSA, this store would take {size >> 30} GB; the limit is 16. Cut long samples.")
     members = {name: (samples["split"] == name).arg_true().to_numpy() for name in ("train", "valid", "test")}
     if stray := len(samples) - sum(map(len, members.values())):
         raise TenorError(f"MMSA knows the splits train, valid and test, and {stray:,} samples are in none of them.")
-    tokens = _bert_inputs(samples, features)
     splits = {
         split: _split(samples[rows], scale) | ({} if tokens is None else {"text_bert": tokens[rows]})
         for split, rows in members.items()

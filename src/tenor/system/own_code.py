@@ -36,10 +36,15 @@ def find(name: str, kind: str, built_in: Iterable[str]) -> Any:
             f"There is no {kind} '{name}'. Choose from: {', '.join(dict.fromkeys([*built_in, *offered]))}. "
             f"Or name your own, as in mine:My{kind.capitalize()} for a class in mine.py."
         )
-    # Last, so that no file there takes the place of a library.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    return _imported(name)
+    # The current folder comes first for this import, or an installed copy would hide the file that is being edited.
+    # Then it goes last, where no file in it can take the place of a library.
+    sys.path.insert(0, here := os.getcwd())
+    try:
+        return _imported(name)
+    finally:
+        sys.path.remove(here)
+        if here not in sys.path:
+            sys.path.append(here)
 
 
 def _imported(reference: str) -> Any:

@@ -142,7 +142,7 @@ def test_a_store_written_for_mmsa_has_all_that_its_loader_reads(tmp_path, text, 
     train = pickle.loads((tmp_path / "out.pkl").read_bytes())["train"]
     assert train["text_bert"][0].tolist() == [ids, [1] * 5, [0] * 5]
     assert train["text_bert"][1].tolist() == [[101, 102, 0, 0, 0], [1, 1, 0, 0, 0], [0] * 5]
-    assert (train["vision"].shape, train["vision_lengths"]) == ((6, 1, 1), [1] * 6)
+    assert (train["vision"].shape, train["vision_lengths"]) == ((6, 5, 1), [1] * 6)
     assert train["regression_labels_T"].tolist() == [0.4] * 6
     back = read_input(tmp_path / "out.pkl")
     assert back.select(np.array([back.ids.index(id_) for id_ in store.ids])).checksum() == store.checksum()
