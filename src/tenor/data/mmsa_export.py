@@ -66,7 +66,7 @@ def write_mmsa(path: PathLike, samples: pl.DataFrame, features: dict[str, Sequen
         features = features | dict.fromkeys(lacking, Sequences.of([None] * len(samples), width=1))
     tokens = _bert_inputs(samples, features)
     # MMSA's MISA reads as many steps of audio and vision as the text has tokens.
-    least: dict[str, int] = {} if tokens is None else dict.fromkeys(("audio", "vision"), tokens.shape[2])
+    least = dict.fromkeys(("audio", "vision"), 1 if tokens is None else int(tokens.shape[2]))
     longest = {name: int(sequences.lengths.max(initial=least.get(name, 1))) for name, sequences in features.items()}
     size = 4 * len(samples) * sum(longest[name] * sequences.width for name, sequences in features.items())
     if size > _MAX_PADDED_BYTES:
