@@ -5,6 +5,10 @@ from conftest import ROOT
 from synthetic import make_store
 
 import tenor
+from tenor.adapters.from_classes import _added
+from tenor.data.scaling import Scaling
+from tenor.scoring.correction import Readout
+from tenor.scoring.refinement import Lesson
 
 FACTS = ["The parcel came on Thursday.", "I ordered the large one.", "The shop is next to the station."]
 
@@ -56,7 +60,37 @@ def test_stars_on_opinions_leave_plain_facts_neutral():
     assert adapted.predict(text=FACTS)["label"].to_list() == ["neutral"] * 3
 
 
-def test_a_tuned_models_scores_are_not_reordered_without_labels():
+def test_without_labels_no_text_changes_its_side_and_plain_facts_stay_neutral():
     posts = pl.read_csv(ROOT / "examples/posts.csv")
-    adapted, _ = tenor.adapt(None, posts)
-    assert adapted.predict(posts)["score"].equals(tenor.load().predict(posts)["score"])
+    mostly_neutral = pl.concat([posts, *[posts.filter(label="neutral")] * 4]).drop("id")
+    adapted, _ = tenor.adapt(None, mostly_neutral)
+    before, after = (model.predict(posts)["score"].to_numpy() for model in (tenor.load(), adapted))
+    assert adapted.scorer.correction.opinion > 0.3
+    assert (after / before > 0.999).all()
+    assert adapted.predict(text=FACTS)["label"].to_list() == ["neutral"] * 3
+
+
+@pytest.mark.parametrize(("method", "task"), [("hurdle", "regression"), ("experts", "classification")])
+def test_classes_teach_a_new_line_round_neutral_in_two_sittings(method, task, tmp_path):
+    store, source = make_store(500, seed=1), tenor.train(make_store(600), method=method, task=task)
+    words = np.select([store.labels < -2.5, store.labels > 1.5], ["negative", "positive"], "neutral")
+
+    def accuracy(model):
+        return (model.predict(store)["label"].to_numpy() == words)[200:].mean()
+
+    model, accuracies = source, [accuracy(source)]
+    for rows in (slice(0, 40), slice(40, 200)):
+        adapted, report = tenor.adapt(model, store, labels={"id": store.ids[rows], "label": words[rows].tolist()})
+        adapted.save(tmp_path / "refined")
+        accuracies.append(accuracy(model := tenor.load(tmp_path / "refined")))
+        changed = model.predict(store)["label"] != source.predict(store)["label"]
+        assert rows.start or sum(report.relabelled.values()) == changed.sum()
+    assert min(accuracies[1:]) > accuracies[0] + 0.03
+
+
+def test_two_lessons_add_up_to_one_after_the_other():
+    scaling = Scaling(np.zeros(1, np.float32), np.ones(1, np.float32))
+    first = Lesson(0.5, 1, {"text": Readout(scaling, np.array([2.0]))})
+    both = _added(first, np.array([-0.2, 3, 4]), {"text": scaling})
+    # With x = 1, evidence 2 becomes 2 + 1 + 1 + 2 = 6, and then 6 - 1.2 + 3 + 4.
+    assert 2 + both.more_evidence(lambda readout, _: readout.weights[0], 2) == pytest.approx(11.8)

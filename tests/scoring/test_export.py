@@ -51,7 +51,7 @@ def test_onnx_agrees_with_pytorch_at_any_size_and_with_modalities_missing(method
 
 def test_an_adapted_model_is_exported_with_its_adaptation(cli, tmp_path):
     source = tenor.train(make_store(400), label_range=(-4, 6))
-    target = make_store(400, seed=1, widths=WIDTHS | {"pose": 4}, noise=2)
+    target = make_store(400, seed=1, widths=WIDTHS | {"pose": 4})
     offsets = np.resize([0.6, -0.6], 12)
     target = changed(changed(target, "audio", lambda steps: 5 * steps + 9), "text", lambda steps: steps + offsets)
     adapted, _ = tenor.adapt(source, target)
@@ -61,6 +61,15 @@ def test_an_adapted_model_is_exported_with_its_adaptation(cli, tmp_path):
     assert cli("export", "--model", "adapted.tenor", "--out", "adapted.onnx")[0] == 0
     assert_agrees(adapted, tmp_path / "adapted.onnx", target)
     assert "--force" in cli("export", "--out", "adapted.onnx")[2]
+
+
+def test_what_classes_taught_is_exported(tmp_path):
+    source, target = tenor.train(make_store(400), method="hurdle"), make_store(200, seed=1)
+    words = np.select([target.labels < -2.5, target.labels > 1.5], ["negative", "positive"], "neutral")
+    adapted, _ = tenor.adapt(source, target, labels={"id": target.ids, "label": words.tolist()})
+    assert adapted.scorer.refinement.lessons
+    adapted.export(tmp_path / "adapted.onnx")
+    assert_agrees(adapted, tmp_path / "adapted.onnx", target)
 
 
 def test_what_cannot_be_exported_or_disagrees_writes_nothing(tmp_path, monkeypatch):

@@ -89,9 +89,7 @@ def adapt_scorer(
         adapted = adapter.adapt(source.clone() if adapter.moves else source.refined(None, {}), target, parsed, run)
     adapted = replace(adapted, scorer=adapted.scorer.refined(source.refinement, source.fingerprints))
     if known is not None:
-        refined = refine(adapted.scorer, target, known)
-        changes, kept_source = adapted.changes + refined.changes, adapted.kept_source and refined.kept_source
-        adapted = replace(adapted, scorer=refined.scorer, changes=changes, kept_source=kept_source)
+        adapted = refine(source, adapted, target, known)
     record = {"step": "adapt", "method": name, "seed": run.seed, "samples": len(target), "changes": adapted.changes}
     history = (*source.history, record | {"settings": parsed.model_dump(mode="json")})
     return replace(adapted, scorer=replace(adapted.scorer, history=history))

@@ -19,11 +19,22 @@ from tenor.system.wording import option
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """How a model does on a few labels, each held out in turn from what it learned."""
+
+    labels: int
+    measure: str
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
 class Adapted:
     scorer: Scorer
     changes: list[str]  # what was done, in sentences for the report
     kept_source: str | None = None  # why nothing was changed
     details: dict[str, np.ndarray] = field(default_factory=dict)  # per sample, for research
+    held_out: HeldOut | None = None
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ class Adapter:
     adapt: Callable[[Scorer, Store, Any, Run], Adapted]
     moves: Role | None  # the only parameters of the network that may change
     learns_modalities: bool = False  # it is also shown modalities that the model doesn't read
-    discards_collapse: bool = False  # it discards a collapse, and knows that a repair is meant to move scores far
+    repairs: bool = False  # a repair is meant to move scores far, so that is not taken for a collapse
 
 
 def parameters_of(scorer: Scorer, role: Role) -> list[Any]:

@@ -1,12 +1,13 @@
 """What an adaptation found and did."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tenor.adapters.base import Adapted, Adapter
+from tenor.adapters.base import Adapted, Adapter, HeldOut
 from tenor.adapters.collapse import collapse, rank_agreement
-from tenor.data.labels import COMMON_RANGE, LabelRange, convert
+from tenor.data.labels import CLASSES, COMMON_RANGE, LabelRange, convert
 from tenor.data.store import Store
 from tenor.scoring.scorer import Scorer
 from tenor.scoring.source_profile import evenly_spaced, measure_shift
@@ -36,6 +37,8 @@ class AdaptationReport:
     before: np.ndarray = field(repr=False)  # each sample's score, on `label_range`
     after: np.ndarray = field(repr=False)
     details: dict[str, np.ndarray] = field(repr=False)
+    relabelled: dict[tuple[str, str], int]  # how many samples went from one label to another, the most first
+    held_out: HeldOut | None  # if labels were given
     unreadable: int = 0
 
     @property
@@ -56,7 +59,11 @@ def _trust(scorer: Scorer, target: Store, scores: np.ndarray) -> dict[str, float
 def build_report(
     method: str, adapter: Adapter, source: Scorer, adapted: Adapted, target: Store, unreadable: int
 ) -> AdaptationReport:
-    before, after = source.score(target).score, adapted.scorer.score(target).score
+    old, new = source.score(target), adapted.scorer.score(target)
+    before, after = old.score, new.score
+    moves = Counter(
+        (CLASSES[was], CLASSES[now]) for was, now in zip(old.classes, new.classes, strict=True) if was != now
+    )
     trust_before, trust_after = _trust(source, target, before), _trust(adapted.scorer, target, after)
     modalities = []
     for name, sequences in target.features.items():
@@ -70,11 +77,13 @@ def build_report(
         len(target),
         adapted.changes,
         adapted.kept_source,
-        None if adapter.discards_collapse else collapse(before, after),
+        None if adapter.repairs else collapse(before, after),
         modalities,
         source.label_range,
         convert(before, COMMON_RANGE, source.label_range),
         convert(after, COMMON_RANGE, source.label_range),
         adapted.details,
+        dict(moves.most_common()),
+        adapted.held_out,
         unreadable,
     )

@@ -149,7 +149,7 @@ class Workspace:
         adapted = adapt_scorer(scorer, train, adapter, settings, run)
         before = scorer.score(train).score
         notes: dict[str, Any] = {"kept_source": adapted.kept_source is not None}
-        notes["collapsed"] = not find_adapter(adapter).discards_collapse and bool(
+        notes["collapsed"] = not find_adapter(adapter).repairs and bool(
             collapse(before, adapted.scorer.score(train).score)
         )
         if "selected" in adapted.details:

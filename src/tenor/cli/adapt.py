@@ -19,7 +19,7 @@ def adapt(
     source: o.Input,
     out: Annotated[Path | None, Option(help="The model file to write; with --suggest, the table.")] = None,
     model: o.Model = None,
-    method: Annotated[str, Option(help="auto, casp, st, norm, gc or rf.")] = "auto",
+    method: Annotated[str, Option(help="auto, casp, st, norm, gc or rf. Or your own, as module:Class.")] = "auto",
     split: o.Split = None,
     labels: Annotated[Path | None, Option(help="A table of id and label for 16 or more of the samples.")] = None,
     suggest: Annotated[

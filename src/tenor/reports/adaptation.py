@@ -13,12 +13,37 @@ SHIFT_KEY = (
 )
 
 
-def verdict(report: AdaptationReport) -> str:
+def _given(report: AdaptationReport) -> str:
+    modalities = ", ".join(printable(modality.name) for modality in report.modalities)
+    labels = f"{report.held_out.labels:,} of them labelled" if report.held_out else "without labels"
+    return f"Given {report.samples:,} samples ({modalities}), {labels}."
+
+
+def _relabelled(report: AdaptationReport) -> str:
+    if not (count := sum(report.relabelled.values())):
+        return "No sample's label changed."
+    moves = ", ".join(f"{number:,} from {was} to {now}" for (was, now), number in report.relabelled.items())
+    return f"The label changed for {count:,} of them ({count / report.samples:.0%}): {moves}."
+
+
+def _advice(report: AdaptationReport) -> str:
     if report.kept_source:
-        return f"Kept the source model. {report.kept_source}"
+        return f"Keep the source model; the new one scores the same. {report.kept_source}"
     if report.collapse:
-        return f"Warning: {report.method} collapsed: {report.collapse} The source model is probably better."
-    return f"Adapted with {report.method} on {report.samples:,} samples."
+        return f"Don't use the new model. It collapsed: {report.collapse}"
+    if report.held_out:
+        return "Use the new model for data like this."
+    return "Use the new model for data like this. Its gain can't be measured without labels; 64 would show it."
+
+
+def opening(report: AdaptationReport) -> list[str]:
+    """What it was given, what changed, and whether to use the new model."""
+    lines = [_given(report), _relabelled(report), _advice(report)]
+    if held := report.held_out:
+        lines.append(
+            f"On labels that were held out, the {held.measure} was {held.before:.3f}, and is {held.after:.3f} adapted."
+        )
+    return lines
 
 
 def modality_rows(report: AdaptationReport) -> list[list[str]]:
@@ -35,10 +60,11 @@ def adaptation_text(report: AdaptationReport) -> str:
     both = {"before": report.before, "after": report.after}
     counts = {name: np.histogram(scores, 30, (low, high))[0] for name, scores in both.items()}
     tallest = max(int(part.max()) for part in counts.values()) or 1
-    plot = [["scores", f"{low:<16g}{high:>16g}", "mean", "spread"]]
+    plot = [["scores", f"{low:<12g}{(low + high) / 2:^8g}{high:>12g}", "mean", "spread"]]
     for name, scores in both.items():
         bars = "".join(_BARS[-(-8 * count // tallest)] for count in counts[name])
         plot.append([name, f"|{bars}|", f"{scores.mean():+.2f}", f"{scores.std():.2f}"])
-    changes = "".join(f"\n- {printable(change)}" for change in report.changes)
+    changes = "\n".join(f"- {printable(change)}" for change in report.changes)
     agreement = f"Rank agreement with the source model: {report.rank_agreement:.2f}"
-    return "\n\n".join([verdict(report) + changes, aligned(modality_rows(report)), aligned(plot), agreement])
+    parts = ["\n".join(opening(report)), changes, aligned(modality_rows(report)), aligned(plot), agreement]
+    return "\n\n".join(filter(None, parts))

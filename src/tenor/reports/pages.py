@@ -118,7 +118,7 @@ def report_page(summary: Summary, highlights: Sequence[Highlight | None]) -> str
 
 
 def adaptation_page(report: "AdaptationReport") -> str:
-    from tenor.reports.adaptation import SHIFT_KEY, modality_rows, verdict  # this brings in PyTorch
+    from tenor.reports.adaptation import SHIFT_KEY, modality_rows, opening  # this brings in PyTorch
 
     def histogram(scores: np.ndarray) -> list[dict[str, int]]:
         return [{"neutral": count} for count in np.histogram(scores, _BINS, report.label_range)[0].tolist()]
@@ -128,7 +128,7 @@ def adaptation_page(report: "AdaptationReport") -> str:
         "adaptation.html",
         report=report,
         range=report.label_range,
-        verdict=verdict(report),
+        opening=opening(report),
         table=modality_rows(report),
         key=SHIFT_KEY,
         before=histogram(report.before),

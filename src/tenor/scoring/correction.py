@@ -5,7 +5,7 @@ With p the network's polarity, l that from the lead modality alone, and x each m
 
     p' = knots(l + smoothing · x_lead) + others · (p - l) + Σ readout_m · x_m
 
-Without the lead, l and the first term are both `lead_mean`.
+Without the lead, l and the first term are both `lead_mean`. Last, `opinion` is added to the odds against neutral.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,6 +19,7 @@ from torch import Tensor
 from tenor.data.container import section
 from tenor.data.scaling import Scaling
 from tenor.data.store import Store
+from tenor.scoring.evidence import Answer
 from tenor.scoring.source_profile import pooled_matrix
 
 Array = TypeVar("Array", np.ndarray, Tensor)
@@ -26,14 +27,6 @@ Array = TypeVar("Array", np.ndarray, Tensor)
 
 def polarity_of(prediction: Array) -> Array:
     return prediction[:, 0] if prediction.shape[1] == 1 else (prediction[:, 2] - prediction[:, 0]) / 2
-
-
-def moved(prediction: Tensor, change: Tensor, neutral_offset: float = 0.0) -> Tensor:
-    """The prediction with its polarity changed by (samples,)."""
-    if prediction.shape[1] == 1:
-        return prediction + change[:, None]
-    negative, neutral, positive = prediction.unbind(1)
-    return torch.stack([negative - change, neutral + neutral_offset, positive + change], 1)
 
 
 def _interpolated(values: Tensor, knots: Tensor) -> Tensor:
@@ -81,26 +74,28 @@ class Correction:
     knots: np.ndarray = field(default_factory=lambda: np.zeros((2, 0)))
     others: float = 1.0  # the weight left to what the network makes of the other modalities
     readouts: dict[str, Readout] = field(default_factory=dict)
+    opinion: float = 0.0  # in log-odds, for a network that gives chances
 
     def lead_score(self, read: Reader, own: Tensor) -> Tensor:
         if self.smoothing is None or self.lead is None:
             return own
         return _interpolated(own + read(self.smoothing, self.lead), torch.tensor(self.knots, dtype=own.dtype))
 
-    def apply(self, read: Reader, has_lead: Tensor, prediction: Tensor, lead_prediction: Tensor) -> Tensor:
-        """The network's predictions from all modalities and from the lead alone, to the adapted prediction.
+    def apply(self, read: Reader, has_lead: Tensor, answer: Answer, lead_prediction: Tensor) -> Answer:
+        """The network's answer, and its prediction from the lead alone, to the adapted answer.
 
         It is in PyTorch, so that it can be exported with the network.
         """
-        polarity = source_polarity = polarity_of(prediction)
+        polarity = source_polarity = polarity_of(answer.prediction)
         if self.lead is not None:
             lead = torch.where(has_lead, polarity_of(lead_prediction), self.lead_mean)
             polarity = torch.where(has_lead, self.lead_score(read, lead), lead) + self.others * (polarity - lead)
         polarity = polarity + sum(read(readout, name) for name, readout in self.readouts.items())
-        return moved(prediction, polarity - source_polarity)
+        answer = answer.moved(polarity - source_polarity)
+        return answer.given(polarity.new_tensor([0, self.opinion])) if self.opinion else answer
 
     def to_file(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        plain = ("muted", "lead", "lead_mean", "others")
+        plain = ("muted", "lead", "lead_mean", "others", "opinion")
         readouts = {f"readout/{name}": readout for name, readout in self.readouts.items()}
         readouts |= {"smoothing": self.smoothing} if self.smoothing else {}
         arrays = {name: readout.to_rows() for name, readout in readouts.items()}

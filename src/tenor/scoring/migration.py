@@ -27,7 +27,7 @@ def _from_version_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Pa
         # What labels taught was the last part of the correction, along with all its readouts.
         line = {name: header["correction"].pop(name) for name in ("slope", "offset", "neutral_offset")}
         if line != {"slope": 1, "offset": 0, "neutral_offset": 0}:
-            header["refinement"], renames["correction/readout/"] = line, "refinement/readout/"
+            header["refinement"], renames["correction/readout/"] = line | {"lessons": []}, "refinement/readout/"
     for old, new in renames.items():
         arrays = {name.replace(old, new): array for name, array in arrays.items()}
     return header, arrays | {"seen_rows": np.zeros(0, np.int64)}

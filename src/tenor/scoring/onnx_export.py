@@ -18,6 +18,7 @@ from tenor.methods import METHODS, find_method
 from tenor.nn.losses import score_of
 from tenor.scoring import model_file
 from tenor.scoring.correction import Correction, Readout
+from tenor.scoring.evidence import Answer
 from tenor.scoring.scorer import Scorer
 from tenor.system.errors import TenorError, extra
 from tenor.system.files import PathLike, atomic_write
@@ -52,8 +53,8 @@ class _Graph(nn.Module):
             values[name] = _scaled(_mean_step(steps[name], masks[name])[:, None] if pooled else steps[name], scaling)
             seen[name] = (masks[name].any(1, keepdim=True) if pooled else masks[name]) & (name not in correction.muted)
         batch = Batch(values, seen)
-        output = self.network(batch)
-        prediction = alone = output.prediction
+        answer = Answer.of(self.network(batch))
+        alone = answer.prediction
 
         def read(readout: Readout, name: str) -> Tensor:
             return _scaled(_mean_step(steps[name], masks[name]), readout.scaling) @ torch.tensor(readout.weights)
@@ -63,9 +64,10 @@ class _Graph(nn.Module):
                 only_lead = {name: mask & (name == correction.lead) for name, mask in seen.items()}
                 alone = self.network(batch.with_masks(only_lead)).prediction
             has_lead = masks[correction.lead or next(iter(masks))].any(1)
-            prediction = correction.apply(read, has_lead, prediction, alone)
+            answer = correction.apply(read, has_lead, answer, alone)
         if scorer.refinement:
-            prediction = scorer.refinement.apply(read, prediction, output.chances)
+            answer = scorer.refinement.apply(read, answer)
+        prediction = answer.prediction
         score = convert(score_of(prediction).clamp(-LIMIT, LIMIT), COMMON_RANGE, scorer.label_range)
         if self.network.shape.task == "regression":
             return (score,)

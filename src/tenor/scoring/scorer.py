@@ -20,6 +20,7 @@ from tenor.methods.base import Method
 from tenor.nn.losses import score_of
 from tenor.scoring.calibration import Calibration
 from tenor.scoring.correction import Correction, Readout, reader_of
+from tenor.scoring.evidence import Answer
 from tenor.scoring.refinement import Refinement
 from tenor.scoring.source_profile import Profile
 from tenor.system.errors import TenorError
@@ -39,6 +40,11 @@ class Scores:
     cues: np.ndarray  # (samples, cues) from which `confidence` is calibrated
     confidence: np.ndarray  # the chance that the class is right; NaN for a model that was not calibrated for it
     by_modality: dict[str, np.ndarray]  # the network's own, before any correction
+
+
+def answer_of(outputs: dict[str, np.ndarray]) -> Answer:
+    chances = torch.from_numpy(outputs["chances"]).double() if "chances" in outputs else None
+    return Answer(torch.from_numpy(outputs["prediction"]).double(), chances)
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,7 @@ class Scorer:
     @property
     def readouts(self) -> dict[str, Readout]:
         """By modality, one of the readouts that adaptation has added."""
-        stages = [stage for stage in (self.correction, self.refinement) if stage]
-        return {name: readout for stage in stages for name, readout in stage.readouts.items()}
+        return (self.correction or Correction()).readouts | (self.refinement or Refinement()).all_readouts
 
     @property
     def widths(self) -> dict[str, int]:
@@ -102,23 +107,23 @@ class Scorer:
         outputs = self._network_outputs(store)
         if not (self.correction or self.refinement):
             return outputs
-        prediction = torch.from_numpy(outputs["prediction"]).double()
+        answer = answer_of(outputs)
         if self.correction:
             lead = [self.correction.lead] if self.correction.lead else []
             alone = outputs if lead in ([], list(store.features)) else self._network_outputs(store.only(lead))
             has_lead, of_lead = torch.from_numpy(store.has_any(lead)), torch.from_numpy(alone["prediction"]).double()
-            prediction = self.correction.apply(reader_of(store), has_lead, prediction, of_lead)
+            answer = self.correction.apply(reader_of(store), has_lead, answer, of_lead)
         if self.refinement:
-            chances = torch.from_numpy(outputs["chances"]) if "chances" in outputs else None
-            prediction = self.refinement.apply(reader_of(store), prediction, chances)
-        return outputs | {"prediction": prediction.numpy(), "score": score_of(prediction).numpy()}
+            answer = self.refinement.apply(reader_of(store), answer)
+        adapted = {"prediction": answer.prediction, "score": score_of(answer.prediction), "chances": answer.chances}
+        return outputs | {name: values.numpy() for name, values in adapted.items() if values is not None}
 
     def _network_outputs(self, store: Store) -> dict[str, np.ndarray]:
         def run(batch: Batch) -> dict[str, Tensor]:
             output = self.network(batch)
             error = torch.ones_like(output.score) if output.expected_error is None else output.expected_error
             own = {f"score.{name}": score for name, score in output.modality_scores.items()}
-            chances = output.prediction.softmax(1) if self.network.shape.outputs == 3 else output.chances
+            chances = Answer.of(output).chances
             own |= {} if chances is None else {"chances": chances}
             return {"prediction": output.prediction, "score": output.score, "expected_error": error, **own}
 
