@@ -148,7 +148,7 @@ class Bench:
         for name in ACTED:
             kept = [line for line in lines if line.partition(" ")[0] in {"meld", *ACTED} - {name}]
             corpora = [line.replace("tuned_share = 0.7", 'without = ["text"]') for line in kept]
-            settings = [line for line in lines if line.startswith("least_penalty")]
+            settings = [line for line in lines if line.startswith(("least_penalty", "linear"))]
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "voices.toml").write_text("\n".join(["[settings]", *settings, "[corpora]", *corpora]))
                 scorer = tenor.train(Path(folder, "voices.toml"), task="regression", data=self.data).scorer
