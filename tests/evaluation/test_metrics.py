@@ -67,10 +67,10 @@ def test_the_constant_predictor_is_the_best_for_each_metric():
 def test_a_word_label_is_a_range_and_not_the_end_of_the_scale():
     truth, scores = Truth(np.array([1, 1, 0, -1.0]), (-1, 1), True), np.array([1.2, -1, 0.3, 0])
     result = assess(truth, np.arange(4), scores, classes_of(scores), np.stack([scores - 0.6, scores + 0.6]))
-    assert not {"mae", "mae_3", "coverage"} & set(result.metrics), result.metrics
-    assert result.metrics["range_mae"] == pytest.approx((0 + 1.5 + 0 + 0.5) / 4)
-    assert result.metrics["range_coverage"] == 3 / 4
-    assert result.constant["range_mae"] == pytest.approx(1 / 4)  # at +0.5, only the negative label is missed
+    assert result.metrics["mae"] == pytest.approx(result.metrics["mae_3"] / 3)
+    assert result.metrics["mae_3"] == pytest.approx((0 + 1.5 + 0 + 0.5) / 4)
+    assert result.metrics["coverage"] == 3 / 4
+    assert result.constant["mae_3"] == pytest.approx(1 / 4)  # at +0.5, only the negative label is missed
 
 
 def test_the_fold_into_classes_is_spelled_out():

@@ -60,16 +60,15 @@ def test_int8_is_near_float_exact_across_batches_and_passes_gradients():
 @pytest.mark.parametrize("kind", ["tiny_encoder", "distilbert"])
 def test_the_saved_updates_and_head_compute_what_was_trained(kind, pools, request):
     settings, name = TuningSettings(layers=1, bits=32), request.getfixturevalue(kind)
-    untuned, texts = Tuning.of(name, settings, pools).encoder, ["good a", "bad " * 70]
+    untuned, texts = Tuning.of(name, settings, pools).encoder, ["good a", "bad " * 30]
     encoder = text.text_encoder(untuned, CPU)
-    windows = [encoder.windows(tokens) for tokens in encoder.tokenize(texts)]
-    tuner = tuning._Tuner(encoder, settings, windows, pools).eval().requires_grad_(False)
+    tuner = tuning.Tuner(encoder, settings, encoder.tokenize(texts), pools, {}).eval().requires_grad_(False)
     before = tuner.features([0, 1])
     whole = text.encode_texts(texts, named_encoder(name), CPU, pooled=True)
     np.testing.assert_allclose(whole.values, before, atol=1e-5)
     for changed in (*tuner.ups, tuner.pooling, tuner.centre):
         changed.normal_(std=0.3)
-    tuned = tuner.result({})
+    tuned = tuner.result()
     saved = text.encode_texts(texts, text.tuned(untuned, tuned.updates), CPU, True, updates=tuned.updates).values
     np.testing.assert_allclose(saved, tuner.features([0, 1]), atol=5e-3)
     np.testing.assert_allclose(saved @ tuned.head[:, :-1].T + tuned.head[:, -1], tuner([0, 1]), atol=1e-2)

@@ -33,8 +33,8 @@ def _changes(correction: Correction, at: Situation) -> list[str]:
         )
     if correction.smoothing:
         changes.append(f"Reordered the {correction.lead} scores, by what varies most in the new data.")
-    if correction.others < 1:
-        changes.append(f"Kept {correction.others:.0%} of the old reading of everything but {correction.lead}.")
+    if correction.others != 1:
+        changes.append(f"Gave the old reading of all but {correction.lead} {correction.others:.0%} of its weight.")
     changes += [f"Learned to read {name} from the {correction.lead} scores." for name in correction.readouts]
     if correction.opinion:
         changes.append("Made it slower to answer neutral, which is what it falls back on in an unfamiliar domain.")

@@ -50,6 +50,9 @@ class Situation:
         return self.target.pooled()
 
     def is_displaced(self, name: str) -> bool:
+        """Never a tuned encoder's features, since no other tool can have made them."""
+        if self.source.fingerprints[name].is_tuned:
+            return False
         shift, limit = self.shifts[name], self.settings.displaced
         return shift.rest > limit or not np.exp(-limit) < shift.stretch < np.exp(limit)
 
@@ -57,22 +60,29 @@ class Situation:
         beyond = self.shifts[name].rest / self.settings.same_domain - 1
         return 0.0 if self.is_displaced(name) else float(np.clip(beyond, 0, 1))
 
+    def survival(self, name: str) -> float:
+        """The share that is left of its spread along the label's direction. A garbled transcript has little."""
+        stretch = 1 if self.is_displaced(name) else self.shifts[name].stretch
+        return float(np.clip(stretch * self.shifts[name].coherence ** 0.5, np.exp(-self.settings.displaced), 1))
+
+    @property
+    def is_tuned(self) -> bool:
+        """If so, the weights were learned along with the words' features, and carry over to new data as they are."""
+        return bool(self.source.text_updates) and "text" in self.shifts
+
     @cached_property
     def lead(self) -> str:
-        """The modality with the most signal left: reliability · √(the share of its structure that survives) · presence.
-
-        A garbled transcript has little structure along the label's direction, however reliable words used to be.
-        """
+        """The modality with the most signal left."""
 
         def signal(name: str) -> float:
             reliability, presence = self.source.profiles[name].reliability, self.target.features[name].present.mean()
-            return reliability * min(self.shifts[name].coherence, 1) ** 0.5 * presence
+            return reliability * self.survival(name) * presence
 
-        return max(self.shifts, key=signal)
+        return "text" if self.is_tuned else max(self.shifts, key=signal)
 
     @property
     def doubt(self) -> float:
-        """How far the network's weights are doubted. Tuned ones were learned along with their features, and aren't."""
+        """How far the network's own weights are given up."""
         return 0.0 if self.source.text_updates else self.novelty(self.lead)
 
     def lead_polarity(self, correction: Correction) -> np.ndarray:
@@ -119,10 +129,15 @@ def restandardise(correction: Correction, at: Situation) -> Correction:
     return replace(correction, repairs=repairs)
 
 
-def discount_others(correction: Correction, at: Situation) -> Correction:
-    """p' = l + (1 - ν) · (p - l). What the weaker modalities add to the lead's score l seldom carries over."""
+def reweigh(correction: Correction, at: Situation) -> Correction:
+    """p' = l + k · (p - l), where l is the lead's score, and so p - l is what the other modalities add.
+
+    That seldom carries over, so k = 1 - ν, and `reteach` replaces it. A tuned model gives the others little say beside
+    words, which is right only while the words carry their signal, so there k = 1 + ν · (1 / survival - 1).
+    """
+    others = 1 + at.novelty(at.lead) * (1 / at.survival(at.lead) - 1) if at.is_tuned else 1 - at.doubt
     lead_mean = float(at.lead_polarity(correction)[at.target.has_any([at.lead])].mean())
-    return replace(correction, lead=at.lead, lead_mean=lead_mean, others=1 - at.doubt if len(at.shifts) > 1 else 1)
+    return replace(correction, lead=at.lead, lead_mean=lead_mean, others=others if len(at.shifts) > 1 else 1)
 
 
 def smooth(correction: Correction, at: Situation) -> Correction:
@@ -185,4 +200,4 @@ def rebalance(correction: Correction, at: Situation) -> Correction:
     return replace(correction, opinion=at.novelty(at.lead) * float(np.log(max(excess, 1))))
 
 
-STEPS = (restandardise, discount_others, smooth, reteach, rebalance)
+STEPS = (restandardise, reweigh, smooth, reteach, rebalance)

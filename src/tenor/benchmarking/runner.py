@@ -19,13 +19,12 @@ from tenor.benchmarking.provenance import describe_data
 from tenor.benchmarking.results import read_record, write_results
 from tenor.benchmarking.tables import beside
 from tenor.benchmarking.workspace import Workspace, planned_store, row_key
-from tenor.data.store import Store
 from tenor.system.cluster import Cluster
 from tenor.system.device import choose_device
 from tenor.system.errors import TenorError
 from tenor.system.files import PathLike, write_text
 from tenor.system.processes import leave_with_parent
-from tenor.system.progress import log, progress
+from tenor.system.progress import progress
 
 Cell = tuple[str, str, Entry, int]
 
@@ -67,17 +66,10 @@ def _run_cells(workspace: Workspace, cells: list[Cell], jobs: int, cluster: Clus
             pool.shutdown(cancel_futures=True)
 
 
-def _note_unsuited_metrics(plan: Plan, name: str, store: Store) -> None:
-    if store.labels_are_classes and {"mae", "mae_3"} & set(plan.metrics):
-        log.warning("The labels of %s are words, which have no MAE. Their metric of distance is range_mae.", name)
-
-
 def _run_plan(workspace: Workspace, folders: list[Path], jobs: int, cluster: Cluster | None) -> dict[str, Any]:
     """Returns its record. Other toolkits' predictions are looked for in `folders`, before any long work."""
     plan = workspace.plan
     rows = [(source, target, entry) for (source, target), entry in product(plan.pairs, plan.methods)]
-    for name in dict.fromkeys(target for _, target in plan.pairs):
-        _note_unsuited_metrics(plan, name, workspace.store(name))
     outside = [run for row in rows if row[2].predictions for run in workspace.outside_runs(*row, folders)]
     rows = [row for row in rows if not row[2].predictions]
     cells = [(*row, seed) for row, seed in product(rows, plan.seeds)]

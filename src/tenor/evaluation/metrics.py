@@ -12,7 +12,7 @@ from tenor.data.labels import CLASS_RANGES, COMMON_RANGE, LabelRange, classes_of
 
 Values = dict[str, np.ndarray]
 
-LOWER_IS_BETTER = ("mae", "mae_3", "sims_mae", "range_mae")
+LOWER_IS_BETTER = ("mae", "mae_3", "sims_mae")
 TITLES = {
     "acc": "ACC", "f1": "F1", "mae": "MAE", "mae_3": "MAE on ±3", "corr": "Correlation",
     "has0_acc": "Has0 Acc-2", "has0_f1": "Has0 F1", "non0_acc": "Non0 Acc-2", "non0_f1": "Non0 F1",
@@ -20,7 +20,6 @@ TITLES = {
     "sims_acc_2": "SIMS Acc-2", "sims_f1": "SIMS F1", "sims_acc_3": "SIMS Acc-3", "sims_acc_5": "SIMS Acc-5",
     "sims_mae": "SIMS MAE", "sims_corr": "SIMS correlation",
     "class_acc": "Class accuracy", "macro_f1": "Macro-F1", "coverage": "90% interval coverage",
-    "range_mae": "Distance to the class, on ±3", "range_coverage": "Intervals that reach the class",
 }  # fmt: skip
 
 
@@ -99,7 +98,7 @@ class Truth:
         """Of intervals, (2, samples) on the common scale. A word shows only whether one can have held the truth."""
         low, high = self.ranges
         reached = (bounds[0] - 1e-6 <= high) & (low <= bounds[1] + 1e-6)
-        return {"range_coverage" if self.labels_are_classes else "coverage": mean(reached, weights)}
+        return {"coverage": mean(reached, weights)}
 
     def metrics(self, scores: np.ndarray, classes: np.ndarray, weights: np.ndarray | None = None) -> Values:
         """Every metric that suits these labels, for scores on the common scale and predicted classes."""
@@ -107,18 +106,18 @@ class Truth:
         guess, truth = scores.astype(np.float64), convert(self.labels, self.label_range)
         # Rounding undoes the conversion's own error, which would push a guess on a bin's edge across it.
         own = convert(guess, COMMON_RANGE, self.label_range).round(12)
+        distance = mean(np.abs(guess - guess.clip(*self.ranges)), weights)
         values = {
             "acc": mean((truth > 0) == (guess > 0), weights),
             "f1": f1(truth > 0, guess > 0, weights),
-            "mae": mean(np.abs(self.labels - own), weights),
-            "mae_3": mean(np.abs(truth - guess), weights),
+            "mae": distance * np.ptp(self.label_range) / np.ptp(COMMON_RANGE),
+            "mae_3": distance,
             "corr": correlation(truth, guess, weights),
             **mosi_metrics(truth, guess, weights),
         }
         if self.labels_are_classes:
             # These would take "positive" for the end of the scale.
-            values = {name: value for name, value in values.items() if not name.startswith(("has0", "acc_", "mae"))}
-            values["range_mae"] = mean(np.abs(guess - guess.clip(*self.ranges)), weights)
+            values = {name: value for name, value in values.items() if not name.startswith(("has0", "acc_"))}
         elif self.label_range == (-1, 1):
             values |= sims_metrics(self.labels, own, weights)
         return values | {

@@ -87,7 +87,7 @@ def fit_scorer(
     updates: Updates = {}
     if tuning:
         if history:
-            history.validate = partial(encoder_metrics, valid, task, tuning, device)
+            history.validate = partial(encoder_metrics, valid, task)
         tuned = tune(train, tuning, network_type.pooled, run, device)
         updates, head = tuned.updates, tuned.head
         train = _without_most_tuned_texts(train) if network_type.keeps_tuned_head else train

@@ -39,13 +39,21 @@ class Tuned:
     head: np.ndarray  # (4, width + 1): from a text's features, and a one, to the hurdle's evidence
 
 
-class _Tuner(nn.Module):
+def _sizes(texts: list[Windows]) -> list[int]:
+    return [sum(map(len, windows)) for windows in texts]
+
+
+class Tuner(nn.Module):
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, encoder: text.TextEncoder, settings: TuningSettings, texts: list[Windows], pools: bool) -> None:
+    def __init__(
+        self, encoder: text.TextEncoder, settings: TuningSettings, tokens: list[list[int]], pools: bool, words: Updates
+    ) -> None:
+        """`words` is a lexicon, or empty."""
         super().__init__()
-        self.encoder, self.settings, self.texts, self.pools = encoder, settings, texts, pools
+        self.encoder, self.settings, self.pools, self.words = encoder, settings, pools, words
+        self.tokens, self.texts = tokens, [self._windows(ids) for ids in tokens]
         shapes = encoder.backbone.linear_shapes(encoder.depth)
         if not shapes:
             raise TenorError("This encoder has no numbered linear layers to tune. Try one of the BERT family.")
@@ -58,7 +66,12 @@ class _Tuner(nn.Module):
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
         self._frozen: dict[int, Tensor] = {}
-        self._keeps_frozen = width * sum(len(window) for windows in texts for window in windows) < _MOST_FROZEN_VALUES
+        self._keeps_frozen = width * sum(_sizes(self.texts)) < _MOST_FROZEN_VALUES
+
+    def _windows(self, tokens: list[int]) -> Windows:
+        """Of a long text, the opening and the verdict."""
+        windows = self.encoder.windows(tokens)
+        return windows[:1] + windows[1:][-1:]
 
     def start_from(self, updates: Updates) -> None:
         def parameter(name: str) -> nn.Parameter:
@@ -79,21 +92,31 @@ class _Tuner(nn.Module):
         states = self._frozen if self._keeps_frozen else {}
         if new := [row for row in dict.fromkeys(rows) if row not in states]:
             lower = self.encoder.backbone.lower([w for row in new for w in self.texts[row]], self.encoder.depth)
-            states.update(zip(new, lower.split(self._sizes(new)), strict=True))
+            states.update(zip(new, lower.split(_sizes([self.texts[row] for row in new])), strict=True))
         return torch.cat([states[row] for row in rows])
 
-    def _sizes(self, rows: list[int]) -> list[int]:
-        return [sum(map(len, self.texts[row])) for row in rows]
-
-    def features(self, rows: list[int]) -> Tensor:
-        lengths = [len(window) for row in rows for window in self.texts[row]]
-        states = self.encoder.backbone.upper(self._frozen_states(rows), lengths, self.encoder.depth, self._update)
-        parts = states.split(self._sizes(rows))
+    def _pooled(self, frozen: Tensor, texts: list[Windows]) -> Tensor:
+        lengths = [len(window) for windows in texts for window in windows]
+        parts = self.encoder.backbone.upper(frozen, lengths, self.encoder.depth, self._update).split(_sizes(texts))
         return torch.stack([text.attention_pool(part, self.pooling) if self.pools else part.mean(0) for part in parts])
 
+    def _evidence(self, features: Tensor, tokens: list[list[int]]) -> Tensor:
+        standardised = dropout((features - self.centre) / self.scale, self.settings.dropout, self.training)
+        lexical = torch.from_numpy(np.stack([lexicon.lexical_evidence(ids, self.words) for ids in tokens]))
+        return self.head(standardised) + F.pad(lexical, (0, 4 - lexical.shape[1])).to(features)
+
+    def features(self, rows: list[int]) -> Tensor:
+        return self._pooled(self._frozen_states(rows), [self.texts[row] for row in rows])
+
     def forward(self, rows: list[int]) -> Tensor:
-        standardised = (self.features(rows) - self.centre) / self.scale
-        return self.head(dropout(standardised, self.settings.dropout, self.training))
+        return self._evidence(self.features(rows), [self.tokens[row] for row in rows])
+
+    @torch.no_grad()
+    def evidence_of(self, ids: Sequences) -> Tensor:
+        """For texts that it isn't learning from."""
+        texts = [self._windows(tokens) for tokens in _tokens(ids)]
+        frozen = self.encoder.backbone.lower([window for windows in texts for window in windows], self.encoder.depth)
+        return self._evidence(self._pooled(frozen, texts), _tokens(ids))
 
     @torch.no_grad()
     def start_head(self, targets: hurdle.Targets) -> None:
@@ -110,16 +133,16 @@ class _Tuner(nn.Module):
         self.head.bias.zero_()
 
     @torch.no_grad()
-    def result(self, words: Updates) -> Tuned:
-        """The evidence of the lexicon `words` follows the features, and passes through the head as it is."""
+    def result(self) -> Tuned:
+        """A lexicon's evidence follows the features, and passes through the head as it is."""
         arrays = {f"{name}.up": self.ups[index] for name, index in self.index.items()}
         arrays |= {f"{name}.down": self.downs[index] for name, index in self.index.items()}
         arrays |= {text.POOLING: self.pooling} if self.pools else {}
         weight = self.head.weight / self.scale
-        passed = torch.eye(4, 2 if words else 0).to(weight)
+        passed = torch.eye(4, 2 if self.words else 0).to(weight)
         head = torch.column_stack([weight, passed, self.head.bias - weight @ self.centre]).cpu().numpy()
         updates = {name: array.detach().cpu().numpy().astype(np.float16) for name, array in arrays.items()}
-        return Tuned({**updates, **words}, head)
+        return Tuned({**updates, **self.words}, head)
 
 
 def _tokens(ids: Sequences) -> list[list[int]]:
@@ -156,19 +179,15 @@ def tune(train: Store, tuning: Tuning, pools: bool, run: Run, device: torch.devi
     visits = np.floor(visits_of(train) + np.random.default_rng([run.seed, 1]).random(len(train))).astype(np.int64)
     train, targets, visits = train.select(visits > 0), targets[visits > 0], visits[visits > 0]
     targets = tuning.teacher.taught(targets, train) if tuning.teacher else targets
-    encoder, tokens = text.text_encoder(tuning.encoder, device), _tokens(train.features["text"])
-    lexical = torch.from_numpy(np.stack([lexicon.lexical_evidence(ids, words) for ids in tokens])).to(device)
-    lexical = F.pad(lexical, (0, 4 - lexical.shape[1]))
-    # Of a long text, the opening and the verdict.
-    texts = [windows[:1] + windows[1:][-1:] for windows in map(encoder.windows, tokens)]
+    encoder = text.text_encoder(tuning.encoder, device)
     with seeded(run.seed, "tuning"):
-        tuner = _Tuner(encoder, settings, texts, pools)
+        tuner = Tuner(encoder, settings, _tokens(train.features["text"]), pools, words)
     if tuning.start:
         tuner.start_from(tuning.start.text_updates)
     tuner.to(device).eval().start_head(targets)
 
     epochs = settings.epochs or int(np.clip(round(180 / len(train) ** 0.5), 2, 6))
-    lengths = np.array([len(windows[0]) for windows in texts])
+    lengths = np.array([len(windows[0]) for windows in tuner.texts])
     bundles = _bundles(lengths, visits, epochs, run.seed)
     # The loop saves after each of its epochs, so a long epoch is given to it as several.
     rounds = max(epochs, len(bundles) // _BUNDLES_PER_CHECKPOINT)
@@ -178,12 +197,12 @@ def tune(train: Store, tuning: Tuning, pools: bool, run: Run, device: torch.devi
     def loss(chosen: np.ndarray) -> Tensor:
         rows = np.concatenate([bundles[index] for index in chosen])
         rows = rows[np.argsort(lengths[rows], kind="stable")]
-        return hurdle.losses(tuner(rows.tolist()) + lexical[rows], targets[rows]).mean()
+        return hurdle.losses(tuner(rows.tolist()), targets[rows]).mean()
 
     run.identity = digest(train.checksum(), visits.tolist(), tuning.encoder.key, bool(tuning.teacher))
     stage = "Tuning the text encoder"
     run.optimise(stage, tuner, list(tuner.parameters()), loss, order.shape[1], schedule, order=order)
-    return tuner.result(words)
+    return tuner.result()
 
 
 def with_tuned_text(store: Store, updates: Updates, device: torch.device, pooled: bool) -> Store:

@@ -1,7 +1,5 @@
 """Validation metrics in the middle of training, when nothing is calibrated yet."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,16 +8,15 @@ from tenor.data.batch import Feed
 from tenor.data.labels import LIMIT
 from tenor.data.store import Store
 from tenor.evaluation.metrics import Truth
-from tenor.extractors.text import lexicon
 from tenor.nn import hurdle
 from tenor.nn.losses import score_of
 from tenor.nn.network import Network, Task
 from tenor.nn.optimisation import Measures
 from tenor.scoring.source_profile import evenly_spaced
-from tenor.training.tune_encoder import with_tuned_text
-from tenor.training.tuning import Tuning
+from tenor.training.tune_encoder import Tuner
 
-_TEXTS_WHILE_TUNING = 256
+_TEXTS_WHILE_TUNING = 128
+_TEXTS_PER_PASS = 16
 
 
 def _metrics(valid: Store, prediction: Tensor) -> Measures:
@@ -41,14 +38,12 @@ def network_metrics(whole: Network, valid: Feed, trained: nn.Module) -> Measures
     return _metrics(valid.store, torch.from_numpy(prediction))
 
 
-def encoder_metrics(valid: Store, task: Task, tuning: Tuning, device: torch.device, tuner: Any) -> Measures:
+def encoder_metrics(valid: Store, task: Task, tuner: nn.Module) -> Measures:
     """Of an encoder that is being tuned, under its own head, on some of the validation texts."""
-    some = valid.select(evenly_spaced(np.flatnonzero(valid.has_any(["text"])), _TEXTS_WHILE_TUNING))
-    # Beside a lexicon, the encoder learns only what that gets wrong, so its head alone says little.
-    has_lexicon = tuning.settings.lexicon or (tuning.start and lexicon.TOKENS in tuning.start.text_updates)
-    if has_lexicon or not len(some):
+    assert isinstance(tuner, Tuner)
+    if not len(rows := evenly_spaced(np.flatnonzero(valid.has_any(["text"])), _TEXTS_WHILE_TUNING)):
         return {}
-    tuned = tuner.result({})
-    features = np.concatenate(list(with_tuned_text(some, tuned.updates, device, pooled=True).features["text"]))
-    evidence = torch.from_numpy(features @ tuned.head[:, :-1].T + tuned.head[:, -1])
-    return _metrics(some, hurdle.score(evidence)[:, None] if task == "regression" else hurdle.log_chances(evidence))
+    passes = np.array_split(rows, -(-len(rows) // _TEXTS_PER_PASS))
+    evidence = torch.cat([tuner.evidence_of(valid.features["text"].select(part)) for part in passes]).cpu()
+    prediction = hurdle.score(evidence)[:, None] if task == "regression" else hurdle.log_chances(evidence)
+    return _metrics(valid.select(rows), prediction)
