@@ -20,6 +20,7 @@ says what an INPUT or `source` can be.
 | --- | --- |
 | `TENOR_CACHE` | The folder of the [feature cache](inputs.md#the-cache-and-pretrained-models) and of checkpoints. |
 | `TENOR_MODELS` | A folder of pretrained models, which is searched before Hugging Face. |
+| `TENOR_METHODS` | [Your own methods](adding-a-method.md), as `module:Class`, whose model files may be loaded. |
 | `TENOR_TOKEN` | The token that `tenor serve` asks of clients. |"""
 
 _READING = """Any mistake in a request or its input raises `tenor.TenorError`. `**reading` stands for these keywords:

@@ -41,10 +41,10 @@ def test_each_is_made_from_its_recipe_and_scores_speech(name):
 
 
 def test_the_open_model_learned_only_from_open_corpora():
-    recipe = read_recipe(ROOT / "recipes/open.toml")
     allowed = "goemotions dynasent cebab vader_tweets afrisenti wisesight arsarcasm xed github senti4sd"
-    assert {Path(corpus.input).stem for corpus in recipe.corpora.values()} <= set(allowed.split())
-    assert recipe.teacher is None
+    for recipe in map(read_recipe, (ROOT / "recipes/open.toml", ROOT / "recipes/first_pass/open.toml")):
+        assert {Path(corpus.input).stem for corpus in recipe.corpora.values()} <= set(allowed.split())
+        assert recipe.teacher is None
 
 
 def test_scores_are_graded(model):
@@ -75,8 +75,8 @@ def test_posts_in_six_languages(model):
 def test_hard_phrases(model):
     table = model.predict(ROOT / "benchmarks/hard_phrases.csv")
     right = table.group_by("kind").agg((pl.col("label") == pl.col("input_label")).mean())
-    assert right["label"].min() >= 0.7, right
-    assert model.predict(text="1/10")["label"][0] == "negative"
+    assert right["label"].min() >= 0.75 and (table["label"] == table["input_label"]).mean() >= 0.9, right
+    assert model.predict(text=["1/10", "Sorry for the delay"])["label"].to_list() == ["negative", "neutral"]
     assert model.predict(text=["kill the process", "fatal error fixed"])["label"].to_list() == ["neutral", "positive"]
 
 

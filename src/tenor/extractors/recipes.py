@@ -1,6 +1,5 @@
 """Recipes: which extractor makes each modality."""
 
-import re
 from collections.abc import Iterable
 from pkgutil import resolve_name
 
@@ -9,6 +8,7 @@ import torch
 from tenor.data.fingerprint import Fingerprint
 from tenor.extractors import pretrained
 from tenor.extractors.base import MediaExtractor
+from tenor.extractors.text.bert_tokens import bert_for
 from tenor.system.errors import TenorError
 from tenor.system.wording import option
 
@@ -70,8 +70,7 @@ def named_recipe(name: str, text_encoder: str | Fingerprint | None, texts: Itera
         raise TenorError(f"{option('features')} is default or casp, not '{name}'.")
     recipe = dict(DEFAULT) if name == "default" else {"audio": Fingerprint("librosa")}
     if name == "casp" and not text_encoder:
-        chinese = [bool(re.search("[一-鿿]", text)) for text in texts if text]
-        text_encoder = f"google-bert/bert-base-{'chinese' if 2 * sum(chinese) > len(chinese) else 'uncased'}"
+        text_encoder = bert_for([text for text in texts if text])
     text = text_encoder if isinstance(text_encoder, Fingerprint) else named_encoder(text_encoder)
     return {"text": text, **{m: f for m, f in recipe.items() if m != "text"}}
 
