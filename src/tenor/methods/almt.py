@@ -29,7 +29,7 @@ class AlmtSettings(BaselineSettings):
     heads: Size = 8
     head_width: Size = 64  # at the authors' width, and scaled with it
     layers: Depth = 1  # that turn a sequence into tokens
-    dropout: Share = 0.0  # on the features
+    dropout: Share = 0.4  # on the features, which a frozen encoder gives the same at every visit
     batch_size: Count = 64
     learning_rate: Positive = 1e-3
     weight_decay: Weight = 1e-4

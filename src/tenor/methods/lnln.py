@@ -29,13 +29,14 @@ from tenor.nn.network import Example, Output, Shape
 from tenor.nn.per_modality import PerModality
 from tenor.nn.trainer import Labelled, Trainer
 from tenor.nn.vectors import mlp
-from tenor.settings import Chance, Depth, Weight
+from tenor.settings import Chance, Depth, Share, Weight
 
 _WORD_RATES = np.arange(0.05, 1, 0.1)
 
 
 class LnlnSettings(AlmtSettings):
     layers: Depth = 2  # of every transformer that ALMT doesn't have, too
+    dropout: Share = 0.0
     intact: Chance = 0.5
     completeness: Weight = 0.9
     adversary: Weight = 0.8
