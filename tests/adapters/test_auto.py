@@ -70,14 +70,14 @@ def test_a_modality_that_turned_to_noise_is_muted():
     assert error(adapted, target) < 0.9 * error(source(), target)
 
 
-def test_smoothing_reorders_scores_and_keeps_their_mean_and_spread():
+def test_smoothing_reorders_scores_and_keeps_their_distribution():
     away = np.resize([1.0, 1.0, -1.0, -1.0], 40)
     target = changed(data().only(["text"]), "text", lambda steps: steps + away)
     adapted, report = tenor.adapt(source("text"), target)
     assert adapted.scorer.correction.smoothing
     assert np.abs(report.before - report.after).max() > 0.05
-    assert (report.after.mean(), report.after.std()) == pytest.approx(
-        (report.before.mean(), report.before.std()), abs=0.05
+    np.testing.assert_allclose(
+        np.quantile(report.after, [0.1, 0.5, 0.9]), np.quantile(report.before, [0.1, 0.5, 0.9]), atol=0.03
     )
 
 

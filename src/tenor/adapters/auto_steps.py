@@ -7,6 +7,7 @@ from `measure_shift`:
     ν = clip(rest / same_domain - 1, 0, 1)                and 0 if displaced, since its repair leaves nothing new
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -30,7 +31,7 @@ class AutoSettings(Settings):
     same_domain: Positive = 0.15  # in the source's standard deviations
     displaced: Positive = 1.0  # likewise
     recentring: Chance = 0.25  # the share of a recording's shift that is put down to its conditions
-    smoothing: Share = 0.6  # the smoothed score's share in the lead's
+    smoothing: Share = 0.5  # the smoothed score's share in the lead's
     penalty: Positive = 100.0  # of the smoothing regression, in units of one feature's variance
     reteaching: Weight = 2.0  # of what the lead teaches another modality
     repair: bool = True
@@ -85,10 +86,10 @@ class Situation:
         """How far the network's own weights are given up."""
         return 0.0 if self.source.text_updates else self.novelty(self.lead)
 
-    def lead_polarity(self, correction: Correction) -> np.ndarray:
-        """The network's, from the lead alone, after repairs."""
+    def polarity(self, correction: Correction, names: Iterable[str]) -> np.ndarray:
+        """The network's, from these modalities, after repairs."""
         repaired = replace(self.source, correction=Correction(correction.repairs))
-        return polarity_of(repaired.outputs(self.target.only([self.lead]))["prediction"]).astype(np.float64)
+        return polarity_of(repaired.outputs(self.target.only(names))["prediction"]).astype(np.float64)
 
 
 def label_shift(profiles: dict[str, Profile], shifts: dict[str, Shift], samples: int) -> float:
@@ -132,28 +133,41 @@ def restandardise(correction: Correction, at: Situation) -> Correction:
 def reweigh(correction: Correction, at: Situation) -> Correction:
     """p' = l + k · (p - l), where l is the lead's score, and so p - l is what the other modalities add.
 
-    That seldom carries over, so k = 1 - ν, and `reteach` replaces it. A tuned model gives the others little say beside
-    words, which is right only while the words carry their signal, so there k = 1 + ν · (1 / survival - 1).
+    That seldom carries over, so k = 1 - ν · (1 - r), where r is how well their own score agrees with l, and `reteach`
+    replaces the rest. A tuned model gives them little say beside words, which is right only while the words carry
+    their signal, so there k = 1 + ν · (1 / survival - 1).
     """
-    others = 1 + at.novelty(at.lead) * (1 / at.survival(at.lead) - 1) if at.is_tuned else 1 - at.doubt
-    lead_mean = float(at.lead_polarity(correction)[at.target.has_any([at.lead])].mean())
-    return replace(correction, lead=at.lead, lead_mean=lead_mean, others=others if len(at.shifts) > 1 else 1)
+    own, others = at.polarity(correction, [at.lead]), [name for name in at.shifts if name != at.lead]
+    has_lead, weight = at.target.has_any([at.lead]), 1.0
+    if others and at.is_tuned:
+        weight += at.novelty(at.lead) * (1 / at.survival(at.lead) - 1)
+    elif others and at.doubt:
+        both = has_lead & at.target.has_any(others)
+        weight -= at.doubt * (1 - max(correlation(own[both], at.polarity(correction, others)[both]), 0))
+    return replace(correction, lead=at.lead, lead_mean=float(own[has_lead].mean()), others=weight)
+
+
+def _quantile_map(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Knots, (2, points). Later samples may be more extreme than any here, so it goes on in a straight line."""
+    levels = np.linspace(0, 1, int(len(before) ** 0.5) + 2)
+    knots = np.stack([np.quantile(before, levels), np.quantile(after, levels)])
+    beyond = 10 * np.ptp(knots, axis=1, keepdims=True)
+    return np.hstack([knots[:, :1] - beyond, knots, knots[:, -1:] + beyond])
 
 
 def smooth(correction: Correction, at: Situation) -> Correction:
-    """l' = (1 - s) · l + s · ridge(l on its own features), with s = smoothing · ν, and with l's mean and spread.
+    """l' = (1 - s) · l + s · ridge(l on its own features), with s = smoothing · ν, mapped back onto l's distribution.
 
     The heavy penalty drops the directions in which the target hardly varies, where the source's weights are noise.
     """
     share, steps, scaling = at.settings.smoothing * at.doubt, at.pooled.features[at.lead], at.shifts[at.lead].scaling
     if not share or at.lead in correction.repairs:
         return correction
-    scores, features = at.lead_polarity(correction)[steps.present], pooled_matrix(steps, scaling)[steps.present]
+    scores, features = at.polarity(correction, [at.lead])[steps.present], pooled_matrix(steps, scaling)[steps.present]
     covariance = features.T @ features / len(features) + at.settings.penalty * np.eye(scaling.width)
     weights = np.linalg.solve(covariance, features.T @ (scores - scores.mean()).astype(np.float32))
     weights *= share / (1 - share) * scores.std() / max((features @ weights).std(), 1e-9)
-    # A straight line, through two points far beyond any score.
-    knots = np.stack([each.mean() + each.std() * np.array([-30, 30]) for each in (scores + features @ weights, scores)])
+    knots = _quantile_map(scores + features @ weights, scores)
     return replace(correction, smoothing=Readout(scaling, weights.astype(np.float32)), knots=knots)
 
 
@@ -176,7 +190,7 @@ def reteach(correction: Correction, at: Situation) -> Correction:
     What two modalities share is sentiment, and their errors are apart. One that echoes the lead has little to add.
     For a modality that the model never had, ν is 1. The term has mean zero, so a negative target stays negative.
     """
-    own = torch.from_numpy(at.lead_polarity(correction))
+    own = torch.from_numpy(at.polarity(correction, [at.lead]))
     teacher, readouts = correction.lead_score(reader_of(at.pooled), own).numpy(), {}
     for name in at.pooled.without(at.lead, *correction.muted).features:
         weight = at.settings.reteaching * (at.doubt if name in at.source.profiles else 1)
