@@ -15,7 +15,6 @@ from tenor.adapters import adapt_scorer
 from tenor.adapters.auto_steps import AutoSettings
 from tenor.adapters.base import Adapted
 from tenor.adapters.few_labels import refine
-from tenor.adapters.suggestion import most_informative
 from tenor.data.labels import classes_of
 from tenor.data.store import Store
 from tenor.nn.optimisation import Run
@@ -59,7 +58,7 @@ def adapted(shift: Shift, settings: dict | None = None) -> Adapted:
     return adapt_scorer(shift.source, shift.target, "auto", settings, Run(0))
 
 
-def gain_with_labels(shift: Shift, unlabelled: Adapted, count: int, suggests: bool = False) -> float:
+def gain_with_labels(shift: Shift, unlabelled: Adapted, count: int) -> float:
     """The labelled samples come from one half of the target, and the other half is scored. A mean over draws."""
     target, each = as_classes(shift.target), []
     size = max(len(target) // 2, count)
@@ -68,7 +67,7 @@ def gain_with_labels(shift: Shift, unlabelled: Adapted, count: int, suggests: bo
         pool, rest = target.select(order[:size]), target.select(order[size:])
         if len(rest) < LEAST_SCORED:
             return np.nan
-        known = pool.select(most_informative(shift.source, pool.unlabelled(), count) if suggests else np.arange(count))
+        known = pool.select(np.arange(count))
         refined = refine(shift.source, unlabelled, target.unlabelled(), known).scorer
         each.append(measure(refined, rest)[0] - measure(shift.source, rest)[0])
     return float(np.mean(each))
@@ -78,7 +77,7 @@ def gains(shift: Shift) -> list[float]:
     target, unlabelled = as_classes(shift.target), adapted(shift)
     before = measure(shift.source, target)
     constant = max(macro_f1(target, np.full(len(target), answer)) for answer in range(3))
-    labelled = [gain_with_labels(shift, unlabelled, *how) for how in [(64,), (256,), (64, True)]]
+    labelled = [gain_with_labels(shift, unlabelled, count) for count in (64, 256)]
     return [constant, *before, *(measure(unlabelled.scorer, target) - before), *labelled]
 
 
@@ -88,7 +87,7 @@ def print_gains(shifts: list[Shift]) -> None:
 
     print_header(
         "shift", "constant's F1", "source's F1", "its polarity", "`auto`: F1", "polarity",
-        "64 labels: F1", "256 labels", "64 suggested",
+        "64 labels: F1", "256 labels",
     )  # fmt: skip
     rows, kinds = np.array([gains(shift) for shift in shifts]), np.array([shift.kind for shift in shifts])
     for shift, row in zip(shifts, rows, strict=True):

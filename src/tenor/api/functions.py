@@ -9,7 +9,7 @@ import polars as pl
 
 from tenor.adapters import AdapterLike, adapter_name, find_adapter, run_adapter
 from tenor.adapters.report import AdaptationReport
-from tenor.adapters.suggestion import most_informative
+from tenor.adapters.suggestion import rows_to_label
 from tenor.api.features import (
     extraction_for,
     features_by_recipe,
@@ -126,10 +126,10 @@ def suggest(
     cache: bool = True,
     **reading: Unpack[Reading],
 ) -> pl.DataFrame:
-    """The samples most worth labelling, with an empty `label` column to fill in and pass to `adapt`."""
+    """Samples drawn at random, with an empty `label` column to fill in and pass to `adapt`."""
     model = _as_model(model)
     store = _target(model, Input.unlabelled(source, reading, split), cache, also_new=False)
-    chosen = store.select(most_informative(model.scorer, store, count))
+    chosen = store.select(rows_to_label(model.scorer, store, count))
     shown = [name for name in ("id", "speaker", "start", "end", *CONTENT) if name in chosen.samples.columns]
     return chosen.samples.select(*shown, label=pl.lit(None, pl.String))
 

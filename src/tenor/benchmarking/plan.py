@@ -56,7 +56,7 @@ class Entry(Settings):
     missing: str | None = None  # from the training data
     adapter: str | None = None
     adapter_settings: dict[str, Any] = Field(default_factory=dict)
-    labels: int = 0  # this many of the target's training samples, as `suggest` picks them, are labelled
+    labels: int = 0  # this many of the target's training samples, drawn at random, are labelled
     oracle: bool = False  # each of the adapter's stages ends on its best epoch by the target's validation labels
     baseline: str | None = None  # the row to compare with, in place of the plan's
     predictions: str | None = None  # a path, in which * stands for the runs, and {source} and {target} for the data

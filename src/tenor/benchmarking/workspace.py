@@ -14,7 +14,7 @@ import torch
 
 from tenor.adapters import adapt_scorer, adapter_code, find_adapter
 from tenor.adapters.collapse import collapse
-from tenor.adapters.suggestion import most_informative
+from tenor.adapters.suggestion import rows_to_label
 from tenor.api.features import encoded_anew, extraction_for, features_by_recipe, features_for, report_unreadable
 from tenor.api.inputs import Input
 from tenor.benchmarking.alterations import alter, part_of
@@ -158,7 +158,7 @@ class Workspace:
             notes[PSEUDO_LABEL_GAIN] = float(1 - error / np.nanmean(np.abs(before - labels)))
         if entry.labels:
             known = train.labelled()
-            known = known.select(most_informative(adapted.scorer, known, entry.labels))
+            known = known.select(rows_to_label(adapted.scorer, known, entry.labels, seed))
             adapted = adapt_scorer(scorer, train, adapter, settings, run, known)
             notes["kept_source"] = False
         return adapted.scorer, notes

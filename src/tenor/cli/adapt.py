@@ -23,7 +23,7 @@ def adapt(
     split: o.Split = None,
     labels: Annotated[Path | None, Option(help="A table of id and label for 16 or more of the samples.")] = None,
     suggest: Annotated[
-        int | None, Option(min=1, metavar="N", help="Only list the N samples most worth labelling.")
+        int | None, Option(min=1, metavar="N", help="Only write a table of N random samples to label.")
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write the report as a page.")] = None,
     seed: o.Seed = 0,
