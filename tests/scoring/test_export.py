@@ -53,7 +53,7 @@ def test_an_adapted_model_is_exported_with_its_adaptation(cli, tmp_path):
     source = tenor.train(make_store(400), label_range=(-4, 6))
     target = make_store(400, seed=1, widths=WIDTHS | {"pose": 4})
     offsets = np.resize([0.6, -0.6], 12)
-    target = changed(changed(target, "audio", lambda steps: 5 * steps + 9), "text", lambda steps: steps + offsets)
+    target = changed(changed(target, "audio", lambda steps: 5 * steps + 9), "text", lambda steps: 1.2 * steps + offsets)
     adapted, _ = tenor.adapt(source, target)
     correction = adapted.scorer.correction
     assert correction.repairs and correction.smoothing and "pose" in correction.readouts

@@ -4,7 +4,8 @@ Each expert m gives evidence on the side, on being polar at all, and on strength
 
     evidence_k = Σ_m (scale_mk · evidence_mk + bias_mk) · exp(Σ_n overlap_mnk)    over the modalities that are present
 
-So a raised voice can make mild words count, while the words still choose the side.
+So a raised voice can make mild words count, while the words still choose the side. A side is learned only from polar
+samples, so beside other modalities it is also multiplied by the expert's own chance that the sample is polar.
 """
 
 import numpy as np
@@ -45,7 +46,10 @@ class Fusion(nn.Module):
         present = presence.to(evidence.dtype)
         others = 1 - torch.eye(presence.shape[1], device=presence.device)
         gains = torch.einsum("sn,mnk->smk", present, self.overlap * others[..., None]).exp()
-        return ((self.scale * evidence + self.bias) * gains * present[..., None]).sum(1)
+        own = self.scale * evidence + self.bias
+        has_opinion = torch.where(present @ others > 0, own[..., hurdle.POLAR].sigmoid(), 1)
+        gains = torch.cat([gains[..., :1] * has_opinion[..., None], gains[..., 1:]], -1)
+        return (own * gains * present[..., None]).sum(1)
 
 
 def _as_evidence(opinions: Tensor) -> Tensor:
