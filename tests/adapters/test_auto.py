@@ -141,8 +141,8 @@ def harsher_raters(store):
 @pytest.mark.parametrize("task", ["regression", "classification"])
 def test_suggested_labels_correct_an_offset_that_no_feature_shows(task):
     target, model = harsher_raters(data()), source(task=task)
-    asked = tenor.suggest(model, target, 64)
-    assert asked["id"].n_unique() == 64 == asked["label"].null_count()
+    asked = tenor.suggest(model, target, 32)
+    assert asked["id"].n_unique() == 32 == asked["label"].null_count()
     adapted, _ = tenor.adapt(model, target, labels=target.samples.join(asked.select("id"), "id").select("id", "label"))
     before, after = (tenor.evaluate(m, target, split="all").metrics for m in (model, adapted))
     assert after["acc"] > before["acc"] + 0.03

@@ -18,7 +18,7 @@ from tenor.scoring.scorer import Scorer, answer_of
 from tenor.scoring.source_profile import pooled_matrix
 
 # The priors' standard deviations. The last is of the whole sum over one modality's features.
-_GAIN, _BIAS, _READOUT = 0.15, 0.5, 1.5
+_OFFSET, _GAIN, _BIAS, _READOUT = 1.0, 0.15, 0.5, 1.5
 _TYPICAL_EVIDENCE = 2.5  # a network that is surer than this gets wider priors, or few labels could not move it
 _NEUTRAL, _POSITIVE = CLASSES.index("neutral"), CLASSES.index("positive")
 
@@ -50,9 +50,25 @@ def _added(earlier: Lesson, coefficients: np.ndarray, scalings: dict[str, Scalin
     return Lesson((1 + gain) * (1 + earlier.gain) - 1, (1 + gain) * earlier.bias + bias, readouts)
 
 
+def _with_offset(scorer: Scorer, known: Store, classes: np.ndarray) -> Scorer:
+    """Harsher raters move both of a classifier's boundaries one way, which neither regression can do alone."""
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
+    logits, earlier = scorer.outputs(known)["prediction"], scorer.refinement or Refinement()
+
+    def loss(offset: float) -> float:
+        log_chances = log_softmax(logits + offset * np.array([-1, 0, 1]), 1)
+        return float((offset / _OFFSET) ** 2 / 2 - log_chances[np.arange(len(classes)), classes].sum())
+
+    return scorer.refined(replace(earlier, offset=earlier.offset + float(minimize_scalar(loss).x)), known.fingerprints)
+
+
 def learn_classes(scorer: Scorer, known: Store, scalings: dict[str, Scaling]) -> Scorer:
     """For a network that gives chances."""
-    evidence, classes = answer_of(scorer.outputs(known)).evidence.numpy(), classes_of(known.common_labels())
+    classes = classes_of(known.common_labels())
+    scorer = _with_offset(scorer, known, classes) if scorer.network.shape.task == "classification" else scorer
+    evidence = answer_of(scorer.outputs(known)).evidence.numpy()
     weights = (np.bincount(classes) + 1.0)[classes] ** -0.5
     weights /= weights.mean()
     features = [pooled_matrix(known.features[name], scaling) for name, scaling in scalings.items()]
