@@ -18,7 +18,8 @@ import tenor
 from tenor.data.fingerprint import Fingerprint
 from tenor.data.readers.inputs import read_input
 from tenor.extractors.text.backbone import Updates, add_update
-from tenor.extractors.text.encoder import POOLING, attention_pool, normalise
+from tenor.extractors.text.encoder import POOLING, attention_pool, normalise, text_encoder
+from tenor.extractors.text.lexicon import lexical_evidence
 from tenor.extractors.text.packed_bert import LINEARS
 
 PEER = "sentence-transformers"
@@ -38,9 +39,9 @@ def tuned_peer(encoder: Fingerprint, updates: Updates) -> SentenceTransformer:
 
 def against_peer(data: Path) -> str:
     model, accuracies = tenor.load(device="cpu"), []
-    encoder = model.scorer.fingerprints["text"]
-    pooling = torch.from_numpy(model.scorer.text_updates[POOLING]).float()
-    peer, one = tuned_peer(encoder, model.scorer.text_updates), "This release fixed nothing."
+    encoder, updates = model.scorer.fingerprints["text"], model.scorer.text_updates
+    pooling = torch.from_numpy(updates[POOLING]).float()
+    peer, one = tuned_peer(encoder, updates), "This release fixed nothing."
     ours = best(20, lambda: call(lambda: model.predict(text=one, cache=False)))
     report("one sentence, warm", "Python", ours, PEER, best(20, lambda: call(lambda: peer.encode(one))).seconds)
     for name in MANIFESTS:
@@ -52,7 +53,11 @@ def against_peer(data: Path) -> str:
             call(lambda t=texts: model.predict(text=t)),
         )
         report(f"{len(texts):,} of {name}", "Python", ours, PEER, theirs.seconds)
-        pooled_states = [attention_pool(states, pooling).numpy() for states in theirs.result]
+        tokens = text_encoder(encoder, model.scorer.device, updates).tokenize(texts)
+        pooled_states = [
+            np.append(attention_pool(states, pooling).numpy(), lexical_evidence(ids, updates))
+            for states, ids in zip(theirs.result, tokens, strict=True)
+        ]
         embedded = replace(read_input({"text": texts}, {"text": pooled_states}), fingerprints={"text": encoder})
         scores = np.stack([ours.result["score"], model.predict(embedded)["score"]])
         truth = np.array([labels[text] for text in texts])

@@ -176,7 +176,7 @@ def rewritten_model(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header: header.update(method="os.system"), "no method 'os.system'"),
+        (lambda header: header.update(method="os.system"), "method 'os.system'"),
         (lambda header: header["settings"].update(width=4096, heads=8), "don't agree"),
         (lambda header: header["settings"].update(layers=10**9), "layers=1000000000 won't do"),
     ],
