@@ -190,9 +190,11 @@ def reteach(correction: Correction, at: Situation) -> Correction:
     What two modalities share is sentiment, and their errors are apart. One that echoes the lead has little to add.
     For a modality that the model never had, ν is 1. The term has mean zero, so a negative target stays negative.
     """
+    if not (pupils := at.pooled.without(at.lead, *correction.muted).features):
+        return correction
     own = torch.from_numpy(at.polarity(correction, [at.lead]))
     teacher, readouts = correction.lead_score(reader_of(at.pooled), own).numpy(), {}
-    for name in at.pooled.without(at.lead, *correction.muted).features:
+    for name in pupils:
         weight = at.settings.reteaching * (at.doubt if name in at.source.profiles else 1)
         pairs = at.pooled.has_all([at.lead, name]).sum()
         if weight and pairs >= at.settings.least_samples:

@@ -12,8 +12,7 @@ from tenor.adapters.from_scores import with_intervals_for
 from tenor.data.labels import CLASSES, classes_of
 from tenor.data.scaling import Scaling
 from tenor.data.store import Store
-from tenor.scoring.correction import Readout
-from tenor.scoring.refinement import Lesson, Refinement
+from tenor.scoring.refinement import Lesson, Refinement, with_more_weights
 from tenor.scoring.scorer import Scorer, answer_of
 from tenor.scoring.source_profile import pooled_matrix
 
@@ -42,11 +41,7 @@ def _added(earlier: Lesson, coefficients: np.ndarray, scalings: dict[str, Scalin
     readouts = {
         name: replace(readout, weights=(1 + gain) * readout.weights) for name, readout in earlier.readouts.items()
     }
-    ends = np.cumsum([scaling.width for scaling in scalings.values()])
-    for (name, scaling), new in zip(scalings.items(), np.split(weights, ends[:-1]), strict=True):
-        readouts[name] = Readout(
-            scaling, (new + (readouts[name].weights if name in readouts else 0)).astype(np.float32)
-        )
+    readouts = with_more_weights(readouts, weights, scalings)
     return Lesson((1 + gain) * (1 + earlier.gain) - 1, (1 + gain) * earlier.bias + bias, readouts)
 
 

@@ -8,8 +8,7 @@ from tenor.data.labels import LEAST_LABELS, LIMIT, classes_of
 from tenor.data.scaling import Scaling
 from tenor.data.store import Store
 from tenor.scoring.calibration import conformal_reach, neutral_band
-from tenor.scoring.correction import Readout
-from tenor.scoring.refinement import Refinement, opinion_chance
+from tenor.scoring.refinement import Refinement, opinion_chance, with_more_weights
 from tenor.scoring.scorer import Scorer, answer_of
 from tenor.scoring.source_profile import pooled_matrix
 
@@ -67,12 +66,8 @@ def learn_scores(scorer: Scorer, known: Store, scalings: dict[str, Scaling]) -> 
     blocks = {m: pooled_matrix(known.features[m], s) / np.sqrt(s.width) for m, s in scalings.items()}
     features = gate[:, None] * np.concatenate(list(blocks.values()), 1, dtype=np.float64)
     if fit := _fit_features(features[:_MOST_LABELS_FOR_FEATURES], residuals[:_MOST_LABELS_FOR_FEATURES]):
-        ends, readouts = np.cumsum([scaling.width for scaling in scalings.values()]), dict(line.readouts)
-        for (name, scaling), weights in zip(scalings.items(), np.split(fit[0], ends[:-1]), strict=True):
-            before = readouts[name].weights if name in readouts else 0
-            readouts[name] = Readout(
-                scaling, (before + weights / np.sqrt(scaling.width) / line.slope).astype(np.float32)
-            )
+        roots = np.concatenate([np.full(scaling.width, np.sqrt(scaling.width)) for scaling in scalings.values()])
+        readouts = with_more_weights(line.readouts, fit[0] / roots / line.slope, scalings)
         refined = scorer.refined(replace(line, readouts=readouts), known.fingerprints)
         left = np.abs(aims - refined.score(known).score).mean()
         optimism = max(float(np.abs(fit[1]).mean() / max(left, 1e-6)), 1.0)

@@ -35,10 +35,9 @@ def describe_data(store: Store) -> dict[str, Any]:
 def made_by(runs: Sequence[Mapping[str, Any]], seeds: Sequence[int], data: Mapping[str, Any]) -> str:
     """In brief, for a table's foot. A folder that was filled over time may hold runs of several versions."""
     stages = [run[stage] for run in runs for stage in ("trained_with", "scored_with") if stage in run]
-    used = {name: sorted({stage[name] for stage in stages if stage}) for name in versions()}
+    used = {name: sorted({stage[name] for stage in stages}) for name in versions()}
     programs = [f"{name} {' and '.join(numbers)}" for name, numbers in used.items() if numbers]
     programs += sorted({"@".join(code) for run in runs for code in run.get("own_code", [])})
-    programs += [] if all(stages) else ["versions that were not recorded"]
     digests = (f"{name} {about['samples_digest']}/{about['features_digest']}" for name, about in data.items())
     origin = f"Made with {', '.join(programs)}. Seeds: {', '.join(map(str, seeds))}. " if programs else ""
     return f"{origin}Digests of the samples and features: {', '.join(digests)}."

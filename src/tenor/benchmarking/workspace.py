@@ -55,9 +55,8 @@ def _note_path(made: Path) -> Path:
 
 
 def _note(made: Path) -> dict[str, Any]:
-    """What was written down when a model or its predictions were made. An earlier release wrote nothing."""
-    note = _note_path(made)
-    return json.loads(note.read_bytes()) if note.exists() else {}
+    """What was written down when a model or its predictions were made."""
+    return json.loads(_note_path(made).read_bytes())
 
 
 def _stamp(path: Path) -> list[tuple[int, int]]:
@@ -193,8 +192,8 @@ class Workspace:
             "model": model.relative_to(self.out).as_posix(),
             "settings": entry.parsed_settings()[0].model_dump(mode="json"),
             "own_code": [code for code in (self.method_code[entry.name], self.adapter_code[entry.name]) if code],
-            "trained_with": _note(model).get("versions"),
-            "scored_with": _note(result).get("versions"),
+            "trained_with": _note(model)["versions"],
+            "scored_with": _note(result)["versions"],
         }
 
     def outside_runs(self, source: str, target: str, entry: Entry, folders: list[Path]) -> Iterator[dict[str, Any]]:
@@ -216,9 +215,9 @@ class Workspace:
             started = time.process_time()
             scorer.score(test)
             seconds.append(time.process_time() - started)
-        training = [_note(self.model_path(source, entry, seed)).get("cpu_seconds") for seed in seeds]
+        training = [_note(self.model_path(source, entry, seed))["cpu_seconds"] for seed in seeds]
         return {
             "parameters": model_file.describe(scorer)["parameters"],
             "latency_ms": 1000 * min(seconds) / len(test),
-            "training_seconds": None if None in training else pl.Series(training).mean(),
+            "training_seconds": pl.Series(training).mean(),
         }

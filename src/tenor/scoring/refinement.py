@@ -20,6 +20,7 @@ from torch import Tensor
 
 from tenor.data.container import section
 from tenor.data.labels import CLASSES
+from tenor.data.scaling import Scaling
 from tenor.scoring.correction import Reader, Readout, polarity_of
 from tenor.scoring.evidence import Answer
 
@@ -28,6 +29,17 @@ def opinion_chance(answer: Answer) -> Tensor:
     if answer.chances is None or answer.prediction.shape[1] > 1:
         return torch.ones_like(answer.prediction[:, 0])
     return 1 - answer.chances[:, CLASSES.index("neutral")]
+
+
+def with_more_weights(
+    readouts: Mapping[str, Readout], weights: np.ndarray, scalings: Mapping[str, Scaling]
+) -> dict[str, Readout]:
+    """`weights` has each modality's in turn, in the order of `scalings`. They are added to any that it has."""
+    summed, ends = dict(readouts), np.cumsum([scaling.width for scaling in scalings.values()])
+    for (name, scaling), more in zip(scalings.items(), np.split(weights, ends[:-1]), strict=True):
+        before = readouts[name].weights if name in readouts else 0
+        summed[name] = Readout(scaling, (before + more).astype(np.float32))
+    return summed
 
 
 def _readouts_from(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, Readout]:
