@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from tenor.cli import main
 
+# Some tests import ONNX Runtime before Tenor does.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import transformers
 from conftest import ROOT
 from media_files import said, write_sound
 from synthetic import CPU
@@ -9,9 +10,8 @@ import tenor
 from tenor.extractors import decoding, pretrained
 from tenor.extractors.decoding import Clip
 from tenor.extractors.recipes import TRANSCRIBER, media_extractor
-from tenor.extractors.sound import greedy, speech, words
+from tenor.extractors.sound import greedy, speech, whisper, words
 from tenor.extractors.sound.listening import Listening
-from tenor.extractors.sound.whisper import load_whisper
 
 
 def heard(path, fingerprint=TRANSCRIBER):
@@ -19,18 +19,33 @@ def heard(path, fingerprint=TRANSCRIBER):
     return words.from_bytes(np.concatenate(transcriber.encode(list(transcriber.read(Clip(str(path)))))))
 
 
-def test_decoding_equals_transformers():
-    whisper, samples = load_whisper(pretrained.model_folder(TRANSCRIBER), CPU), said("awful")
-    (ours,) = greedy.decode(whisper, [samples], 30, None)
-    config = whisper.model.generation_config
+def decoded(*sounds):
+    folder = pretrained.model_folder(TRANSCRIBER)
+    states = [whisper.load_encoder(folder, CPU)(np.pad(samples, (0, 480_000 - len(samples)))) for samples in sounds]
+    return greedy.decode(whisper.load_decoder(folder, CPU), states, [len(s) / 16_000 for s in sounds], None)
+
+
+@torch.no_grad()
+def test_decoding_agrees_with_transformers():
+    folder, samples = pretrained.model_folder(TRANSCRIBER), said("awful")
+    (ours,), stock = decoded(samples), transformers.WhisperForConditionalGeneration.from_pretrained(folder)
+    config = stock.generation_config
     prompt = [config.decoder_start_token_id, config.lang_to_id["<|en|>"], config.task_to_id["transcribe"]]
     tokens = torch.tensor([[*prompt, config.no_timestamps_token_id, *ours.tokens]])
-    mel = whisper._spectrogram(samples, sampling_rate=16_000, return_tensors="pt").input_features
-    logits = whisper.model(mel, decoder_input_ids=tokens).logits[0, len(prompt) :]
+    mel = transformers.WhisperFeatureExtractor()(samples, sampling_rate=16_000, return_tensors="pt").input_features
+    spectrogram = whisper.load_encoder(folder, CPU).spectrogram(np.pad(samples, (0, 480_000 - len(samples))))
+    torch.testing.assert_close(spectrogram, mel[0].T, atol=1e-3, rtol=0)
+    logits = stock(mel, decoder_input_ids=tokens).logits[0, len(prompt) :]
     logits[:, config.suppress_tokens] = -torch.inf
     best, expected = logits[:, : config.eos_token_id + 1].log_softmax(1).max(1)
     assert [*ours.tokens, config.eos_token_id] == expected.tolist()
-    assert ours.confidence == pytest.approx(float(best.mean()), abs=1e-3)
+    assert ours.confidence == pytest.approx(float(best.mean()), abs=0.05)
+
+
+def test_a_transcript_does_not_depend_on_the_sounds_beside_it():
+    (alone,), (_, together) = decoded(said("clean")), decoded(said("awful"), said("clean"))
+    assert alone.tokens == together.tokens
+    assert alone.moments.tolist() == together.moments.tolist()
 
 
 def test_moments_never_go_back():
@@ -62,8 +77,8 @@ def test_a_sentence_in_another_language_is_not_passed_over(data, tmp_path):
 def pretend(monkeypatch, attempt):
     """`attempt` gives, from a sound's seconds, whether its decoding ends and how confident it is."""
 
-    def decode(model, sounds, window, language):
-        moments = [np.arange(0, len(samples) / 16_000, 0.5) for samples in sounds]
+    def decode(decoder, heard, seconds, language):
+        moments = [np.arange(0, length, 0.5) for length in seconds]
         return [greedy.Decoded([665] * len(m), m, *attempt(m[-1]), "en", 1.0) for m in moments]
 
     monkeypatch.setattr(greedy, "decode", decode)

@@ -8,7 +8,6 @@ from synthetic import CPU, small_settings
 
 import tenor
 from tenor.data.splits import draw_splits
-from tenor.extractors import int8
 from tenor.extractors.recipes import named_encoder
 from tenor.extractors.text import encoder as text
 from tenor.extractors.text.lexicon import EVIDENCE, TOKENS, lexical_evidence
@@ -41,19 +40,6 @@ def distilbert(tiny_encoder, tmp_path_factory):
     transformers.DistilBertModel(config).save_pretrained(folder)
     shutil.copy(f"{tiny_encoder}/tokenizer.json", folder)
     return str(folder)
-
-
-def test_int8_is_near_float_exact_across_batches_and_passes_gradients():
-    torch.manual_seed(0)
-    weight, bias, inputs, upstream = torch.randn(48, 256), torch.randn(48), torch.randn(20, 256), torch.randn(20, 48)
-    inputs[:, 7] *= 100
-    exact = int8.outlying_channels(inputs)
-    layer = int8.Int8Linear(weight.clone(), bias, exact)
-    assert exact.tolist() == [7]
-    assert (layer(inputs) - inputs @ weight.T - bias).std() < 0.03 * 256**0.5
-    assert torch.equal(layer(inputs[3:4]), layer(inputs)[3:4])
-    (gradient,) = torch.autograd.grad(layer(inputs.requires_grad_()), inputs, upstream)
-    assert (gradient - upstream @ weight).std() < 0.03 * 48**0.5
 
 
 @pytest.mark.parametrize("pools", [False, True])

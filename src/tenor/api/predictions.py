@@ -99,15 +99,16 @@ def _score_columns(scorer: Scorer, store: Store) -> dict[str, pl.Series]:
 
     def shown(values: np.ndarray) -> pl.Series:
         on_range = convert(values.astype(np.float64), COMMON_RANGE, scorer.label_range).round(4) + 0.0
-        return pl.Series(np.where(scored, on_range, np.nan)).fill_nan(None)
+        return pl.Series(np.where(scored, on_range, np.nan), nan_to_null=True)
 
     errors = store.column(ERROR_COLUMN)
+    labels = [CLASSES[kind] if has else None for kind, has in zip(scores.classes.tolist(), scored, strict=True)]
     return {
         "score": shown(scores.score),
-        "label": pl.Series(np.where(scored, np.array(CLASSES)[scores.classes], "")).replace("", None),
+        "label": pl.Series(labels, dtype=pl.String),
         "low": shown(scores.bounds[0]),
         "high": shown(scores.bounds[1]),
-        "confidence": pl.Series(np.where(scored, scores.confidence.round(4), np.nan)).fill_nan(None),
+        "confidence": pl.Series(np.where(scored, scores.confidence.round(4), np.nan), nan_to_null=True),
         "modalities": pl.Series(["+".join(n for n, has in zip(names, row, strict=True) if has) for row in presence]),
         **{f"{name}_score": shown(values) for name, values in scorer.scores_by_modality(store, scores).items()},
         "error": pl.Series([error and without_scratch_folder(error) for error in errors], dtype=pl.String),

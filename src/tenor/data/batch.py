@@ -1,6 +1,7 @@
 """A batch: values and a mask per modality, and no labels."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,9 @@ from torch import Tensor
 
 from tenor.data.scaling import Scaling
 from tenor.data.store import Store
+from tenor.system.threads import unshared
+
+_FEWEST_TO_SHARE = 64  # samples; for fewer, waking other threads costs more than they save
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,7 @@ class Feed:
     def map(self, function: Callable[[Batch], dict[str, Tensor]]) -> dict[str, np.ndarray]:
         """The function's per-sample results for the whole store, in its order, without gradients."""
         results: dict[str, np.ndarray] = {}
-        with torch.no_grad():
+        with torch.no_grad(), unshared() if len(self) < _FEWEST_TO_SHARE else nullcontext():
             for rows in self.by_length():
                 for name, result in function(self[rows]).items():
                     part = result.cpu().numpy()

@@ -49,7 +49,8 @@ class Store:
 
     def column(self, name: str) -> pl.Series:
         """A text column, all null if the samples don't have it."""
-        return self.samples.get_column(name, default=pl.Series(name, [None], pl.String).new_from_index(0, len(self)))
+        found = self.samples.get_column(name, default=None)
+        return pl.Series(name, [None], pl.String).new_from_index(0, len(self)) if found is None else found
 
     @property
     def widths(self) -> dict[str, int]:

@@ -1,16 +1,21 @@
 """Running a media extractor over many clips, through the cache. One clip's error doesn't stop the others."""
 
+import threading
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from tenor.data.fingerprint import Fingerprint, digest
+from tenor.extractors.base import MediaExtractor
 from tenor.extractors.cache import FeatureCache, open_cache
 from tenor.extractors.recipes import media_extractor
 from tenor.system.errors import UnreadableMedia
 from tenor.system.progress import progress
+from tenor.system.threads import in_parallel, thread_count
 
 if TYPE_CHECKING:
     from tenor.extractors.decoding import Clip
@@ -74,30 +79,43 @@ def _fill(
     cache: FeatureCache, clips: "dict[str, Clip]", fingerprint: Fingerprint, device: torch.device
 ) -> dict[str, str]:
     """Extract into the cache, which a clip enters only whole. Returns the causes of errors by key."""
-    extractor = media_extractor(fingerprint, device)
-    waiting: list[tuple[str, Any]] = []
-    encoded: dict[str, list[np.ndarray]] = {}
-    finished: list[str] = []
-    causes = {}
+    extractor, keys, abandoned = media_extractor(fingerprint, device), list(clips), threading.Event()
+    rounds = -(-len(keys) // (extractor.batch_size * thread_count()))
+    groups = [group.tolist() for group in np.array_split(keys, min(rounds * thread_count(), len(keys)))]
+    work = partial(_extract_together, extractor, abandoned)
+    causes: dict[str, str] = {}
+    try:
+        with progress(None, f"Extracting {fingerprint.extractor}", len(clips)) as bar:
+            for steps, failed in in_parallel(work, ({key: clips[key] for key in group} for group in groups)):
+                cache.put(steps)
+                causes |= failed
+                bar.update(len(steps) + len(failed))
+    finally:
+        abandoned.set()  # or an interrupted run would wait for its threads to finish their clips, however long
+    return causes
 
-    def flush() -> None:
-        for (key, _), steps in zip(waiting, extractor.encode([p for _, p in waiting]) if waiting else [], strict=True):
-            encoded[key].append(steps)
-        cache.put({key: np.concatenate(encoded.pop(key) or [NOTHING]) for key in finished})
-        waiting.clear()
-        finished.clear()
 
-    with progress(None, f"Extracting {fingerprint.extractor}", len(clips)) as bar:
+def _extract_together(
+    extractor: MediaExtractor, abandoned: threading.Event, clips: "dict[str, Clip]"
+) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The steps of the clips that can be read, and the causes of the others' errors. Their pieces share passes."""
+    causes: dict[str, str] = {}
+
+    def read() -> Iterator[tuple[str, Any]]:
         for key, clip in clips.items():
-            encoded[key] = []
             try:
-                for piece in extractor.read(clip):
-                    if len(waiting) >= extractor.batch_size:
-                        flush()
-                    waiting.append((key, piece))
-                finished.append(key)
+                yield from ((key, piece) for piece in extractor.read(clip))
             except UnreadableMedia as error:
                 causes[key] = error.cause
-            bar.update()
-        flush()
-    return causes
+
+    encoded: dict[str, list[np.ndarray]] = {key: [] for key in clips}
+    pieces = takewhile(lambda _: not abandoned.is_set(), read())
+    batches = iter(lambda: list(islice(pieces, extractor.batch_size)), [])
+    for keys, steps in in_parallel(partial(_encode, extractor), batches):
+        for key, part in zip(keys, steps, strict=True):
+            encoded[key].append(part)
+    return {key: np.concatenate(parts or [NOTHING]) for key, parts in encoded.items() if key not in causes}, causes
+
+
+def _encode(extractor: MediaExtractor, batch: list[tuple[str, Any]]) -> tuple[list[str], list[np.ndarray]]:
+    return [key for key, _ in batch], extractor.encode([piece for _, piece in batch])

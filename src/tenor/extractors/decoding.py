@@ -1,7 +1,6 @@
 """Decoding sound, video frames and pictures, streamed so that memory doesn't grow with a file's length."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
@@ -14,6 +13,7 @@ from PIL import Image, ImageOps
 
 from tenor.extractors import containers
 from tenor.extractors.containers import MAX_FRAME_PIXELS
+from tenor.system.threads import without_warnings
 
 SAMPLE_RATE = 16_000
 MAX_PICTURE_PIXELS = 120_000_000
@@ -201,7 +201,7 @@ def _upright(frame: Any, aspect: float, half: str | None) -> np.ndarray:
 def picture(path: str) -> np.ndarray:
     """An upright RGB picture, with anything transparent laid on white."""
     too_large = f"it has over {MAX_PICTURE_PIXELS:,} pixels, which is the limit"
-    with containers.open_file(path) as file, warnings.catch_warnings(action="ignore"):
+    with containers.open_file(path) as file, without_warnings():
         try:
             image: Any = Image.open(file, formats=_PICTURE_FORMATS)
             if image.width * image.height > MAX_PICTURE_PIXELS:

@@ -16,7 +16,6 @@ from typing import Any
 from safetensors import SafetensorError
 
 from tenor.data.fingerprint import Fingerprint
-from tenor.extractors.float32 import speed_up
 from tenor.system.errors import PretrainedUnavailable, TenorError, some_of
 from tenor.system.files import atomic_write, cache_folder, write_text
 from tenor.system.progress import log
@@ -28,14 +27,14 @@ _WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
 _LOCAL = "local-folder"
 
 
-def _weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path) -> list[Path]:
     return next((found for pattern in _WEIGHTS if (found := sorted(folder.glob(pattern)))), [])
 
 
 def _content_digest(folder: Path) -> str:
     """Samples of the weights: reading all of them would cost seconds at every start."""
     hashed = hashlib.sha256()
-    for path in _weight_files(folder):
+    for path in weight_files(folder):
         size = path.stat().st_size
         with path.open("rb") as file:
             for part in range(256):
@@ -95,7 +94,7 @@ def _snapshot(name: str, commit: str) -> Path:
                 ignore_patterns=["*/*"],
             )
         )
-        if _weight_files(folder) and (folder / "config.json").exists():
+        if weight_files(folder) and (folder / "config.json").exists():
             return folder
     raise FileNotFoundError("it has no PyTorch weights")
 
@@ -113,7 +112,7 @@ def _download(name: str, commit: str) -> Path:
 
 def _model_folder(name: str, commit: str) -> Path:
     for folder in _folders_at_hand(name, commit):
-        if (folder / "config.json").exists() and _weight_files(folder):
+        if (folder / "config.json").exists() and weight_files(folder):
             return folder
     if commit.startswith(_LOCAL):
         raise PretrainedUnavailable(f"The local encoder '{name}' isn't here. Set TENOR_MODELS to its parent folder.")
@@ -123,7 +122,7 @@ def _model_folder(name: str, commit: str) -> Path:
 def pin(extractor: str, name: str, commit: str = "", **options: Any) -> Fingerprint:
     """The fingerprint of a model that the user named, by its hub name or by a folder."""
     folder = Path(name).expanduser()
-    if (folder / "config.json").exists() and _weight_files(folder):
+    if (folder / "config.json").exists() and weight_files(folder):
         folder = folder.resolve()
         name, commit = re.sub(r"\W", "_", folder.name), f"{_LOCAL}-{_content_digest(folder)}"
         write_text(cache_folder("folders") / commit, str(folder))
@@ -209,18 +208,17 @@ def import_transformers() -> Any:
     return transformers
 
 
-def load_transformers(model_class: str, folder: Path, unused: tuple[str, ...] = (), **config: Any) -> Any:
+def load_transformers(folder: Path, unused: tuple[str, ...]) -> Any:
     """A transformers model from files on disk. Code that a repository ships is never run.
 
     transformers draws missing weights at random, so only those whose names begin as in `unused` may be missing.
     """
     try:
-        model, loading = getattr(import_transformers(), model_class).from_pretrained(
-            folder, local_files_only=True, trust_remote_code=False, dtype="float32", output_loading_info=True, **config
+        model, loading = import_transformers().AutoModel.from_pretrained(
+            folder, local_files_only=True, trust_remote_code=False, dtype="float32", output_loading_info=True
         )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise PretrainedUnavailable(f"Could not load the model in {folder}: {error}") from error
     if missing := sorted(name for name in loading["missing_keys"] if not name.startswith(unused)):
         raise TenorError(f"The model in {folder} is not whole: it has no weights for {some_of(missing, 3)}.")
-    speed_up(model)
     return model.eval().requires_grad_(False)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from tenor.data.batch import Batch
 from tenor.data.labels import COMMON_RANGE, LIMIT, convert
 from tenor.data.scaling import CLIP, Scaling
+from tenor.extractors.frozen.product import onnxruntime
 from tenor.methods import METHODS, find_method
 from tenor.nn.losses import score_of
 from tenor.scoring import model_file
@@ -92,9 +93,7 @@ def write_onnx(scorer: Scorer, path: PathLike) -> None:
         able = ", ".join(name for name in METHODS if find_method(name).exportable)
         raise TenorError(f"A {scorer.method_name} model can't be exported. These can: {able}.")
     with extra("onnx"):
-        import onnxruntime
         import onnxscript  # noqa: F401
-    onnxruntime.disable_telemetry_events()
     graph, dynamic = _Graph(scorer).eval(), torch.export.Dim.DYNAMIC
     names = [f"{modality}{suffix}" for modality in scorer.widths for suffix in ("", "_mask")]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -6,11 +6,6 @@ from tenor.system.errors import TenorError
 from tenor.system.wording import option
 
 
-def has_wide_vectors(device: torch.device) -> bool:
-    """Whether oneDNN's x86 kernels run here."""
-    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-
-
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, or CUDA when there is one."""
     if name in (None, "auto"):

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import optimize, sparse
 
 from tenor.extractors.text.backbone import Updates
 from tenor.extractors.text.lexicon import EVIDENCE, TOKENS
@@ -16,6 +15,8 @@ _PENALTY = 1 / 8
 
 def fit_lexicon(texts: list[list[int]], targets: hurdle.Targets, share: float) -> Updates:
     """Its evidence is multiplied by `share`, since the encoder knows much of the same."""
+    from scipy import optimize, sparse  # here, since every command imports this module
+
     distinct = [np.unique(tokens) for tokens in texts]
     sizes = np.array([len(tokens) for tokens in distinct])
     tokens, columns, counts = np.unique(np.concatenate(distinct), return_inverse=True, return_counts=True)

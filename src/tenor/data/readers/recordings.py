@@ -20,6 +20,8 @@ _TURN = {"speaker": pl.String, "start": pl.Float64, "end": pl.Float64, "text": p
 def _bare_recordings(store: Store) -> dict[int, Path]:
     """The rows that are a whole recording about which nothing is known."""
     paths = store.column("audio").fill_null(store.column("video"))
+    if not paths.count():
+        return {}
     is_bare = paths.is_not_null() & pl.Series(~store.has_any())
     for name in ("text", "label", "start", "end"):
         is_bare &= store.column(name).is_null()

@@ -1,10 +1,10 @@
 """The main face: found by YuNet, followed across frames, then encoded by DINOv2."""
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 import cv2
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tenor.extractors import decoding, pretrained
 from tenor.extractors.decoding import Clip
+from tenor.extractors.sight import encoders
 from tenor.extractors.sight.picture import PictureExtractor
 
 _YUNET = (
@@ -64,9 +65,20 @@ def lone_faces(frames: list[list[Face]]) -> list[Face]:
     return alone if len(alone) >= _MOSTLY * len(seen) else []
 
 
+class _Detectors(threading.local):
+    """A YuNet for each thread, since it keeps the size of its input."""
+
+    def __init__(self, network: np.ndarray) -> None:
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+        self._own = cv2.FaceDetectorYN.create("onnx", network, network[:0], (_SEARCH_SIDE, _SEARCH_SIDE), 0.7)
+
+    def detect(self, picture: np.ndarray) -> np.ndarray | None:
+        self._own.setInputSize(picture.shape[1::-1])
+        return self._own.detect(picture)[1]
+
+
 class FaceExtractor(PictureExtractor):
-    batch_size = 16
-    model_class = "Dinov2Model"
+    batch_size = 8
 
     def _embed(self, pixels: Tensor) -> Tensor:
         """The mean patch of four bands down the middle of the face: eyes, nose, mouth and chin.
@@ -74,16 +86,14 @@ class FaceExtractor(PictureExtractor):
         An expression is a matter of where things are, which the class token and the overall mean lose.
         """
         # Crops are grey, so ImageNet's three channels share one scaling.
-        states = self._encoder(pixel_values=(pixels - 0.45) / 0.226).last_hidden_state
-        patches = states[:, 1:].unflatten(1, (8, 8))[:, :, 2:6]
+        encoder = encoders.load_dino(self._folder, self.device, self._side, self.fingerprint.options.get("layers"))
+        patches = encoder((pixels - 0.45) / 0.226).unflatten(1, (8, 8))[:, :, 2:6]
         return torch.cat([patches[:, top:bottom].mean((1, 2)) for top, bottom in _BANDS], 1)
 
     @cached_property
-    def _detector(self) -> Any:
+    def _detectors(self) -> _Detectors:
         # As bytes, because on Windows OpenCV can't open a path with letters beyond ASCII.
-        network = np.fromfile(pretrained.single_file(*_YUNET), np.uint8)
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
-        return cv2.FaceDetectorYN.create("onnx", network, network[:0], (_SEARCH_SIDE, _SEARCH_SIDE), 0.7)
+        return _Detectors(np.fromfile(pretrained.single_file(*_YUNET), np.uint8))
 
     def find(self, frame: np.ndarray) -> list[Face]:
         scale = min(_SEARCH_SIDE / max(frame.shape[:2]), 3.5)
@@ -93,8 +103,7 @@ class FaceExtractor(PictureExtractor):
         small = cv2.copyMakeBorder(
             cv2.cvtColor(small, cv2.COLOR_RGB2BGR), _BORDER, _BORDER, _BORDER, _BORDER, cv2.BORDER_CONSTANT
         )
-        self._detector.setInputSize(small.shape[1::-1])
-        boxes = self._detector.detect(small)[1]
+        boxes = self._detectors.detect(small)
         grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
         faces = []
         for box in [] if boxes is None else boxes:

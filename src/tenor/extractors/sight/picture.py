@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,25 +12,26 @@ from torch import Tensor
 from tenor.extractors import decoding, pretrained
 from tenor.extractors.base import MediaExtractor
 from tenor.extractors.decoding import Clip
+from tenor.extractors.sight import encoders
 
 
 class PictureExtractor(MediaExtractor[np.ndarray]):
-    batch_size = 4
-    model_class: ClassVar[str] = "SiglipVisionModel"
+    batch_size = 2
 
     @cached_property
-    def _encoder(self) -> Any:
-        folder, layers = pretrained.model_folder(self.fingerprint), self.fingerprint.options.get("layers")
-        lower_part = {"num_hidden_layers": layers} if layers else {}
-        return pretrained.load_transformers(self.model_class, folder, **lower_part).to(self.device)
+    def _folder(self) -> Path:
+        return pretrained.model_folder(self.fingerprint)
+
+    @property
+    def _side(self) -> int:
+        return min(int(self.fingerprint.options["side"]), 512)
 
     def _square(self, pixels: np.ndarray) -> np.ndarray:
-        side = min(int(self.fingerprint.options["side"]), 512)
-        return np.asarray(Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC).convert("RGB"))
+        return np.asarray(Image.fromarray(pixels).resize((self._side,) * 2, Image.Resampling.BICUBIC).convert("RGB"))
 
     def _embed(self, pixels: Tensor) -> Tensor:
         """(pictures, 3, side, side), from 0 to 1, to (pictures, width)."""
-        return self._encoder(pixel_values=2 * pixels - 1).pooler_output
+        return encoders.load_siglip(self._folder, self.device)(2 * pixels - 1)
 
     def read(self, clip: Clip) -> Iterator[np.ndarray]:
         yield self._square(decoding.picture(clip.path))

@@ -1,6 +1,5 @@
 """The 33 librosa features of CASP and CH-SIMS: zero-crossing rate, 20 MFCCs and 12 constant-Q chroma bins."""
 
-import warnings
 from collections.abc import Iterator
 
 import librosa
@@ -10,6 +9,7 @@ from tenor.extractors import decoding
 from tenor.extractors.base import MediaExtractor
 from tenor.extractors.decoding import Clip
 from tenor.extractors.sound import speech
+from tenor.system.threads import without_warnings
 
 _RATE, _HOP = 22_050, 512
 
@@ -23,7 +23,7 @@ class AcousticExtractor(MediaExtractor[np.ndarray]):
 
     def encode(self, pieces: list[np.ndarray]) -> list[np.ndarray]:
         # librosa warns that a short clip is shorter than its lowest octave's window, and pads it.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with without_warnings():
             return [
                 np.concatenate(
                     [

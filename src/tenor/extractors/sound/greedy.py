@@ -1,17 +1,17 @@
 """Whisper's decoder: the likeliest token at each step, and the moment in the sound at which each was heard."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tenor.extractors.decoding import SAMPLE_RATE
-from tenor.extractors.sound import whisper
-from tenor.extractors.sound.whisper import STATES_PER_SECOND, Whisper
+from tenor.extractors.frozen.layers import attend, split_heads
+from tenor.extractors.sound.whisper import STATES_PER_SECOND, Decoder
 
-# A script that Whisper spells in bytes takes up to 40 tokens a second, and the decoder has 448 positions.
-_TOKENS_PER_SECOND, _MOST_TOKENS = 50, 440
+# A script that Whisper spells in bytes takes up to 40 tokens a second.
+_TOKENS_PER_SECOND, _MOST_TOKENS, _POSITIONS = 50, 440, 448
 _LOOP_REPEATS, _SHORTEST_LOOP = 3, 16
 
 
@@ -44,79 +44,83 @@ def moments_in_order(attention: np.ndarray) -> np.ndarray:
     return columns
 
 
-class _Decoder:
-    """Takes a token per sound at each step, and remembers the earlier ones."""
+class _Saying:
+    """Takes a token for each sound at each step, and remembers the earlier ones."""
 
-    def __init__(self, model: Whisper, heard: Tensor) -> None:
-        self._network, self._output = model.model.model.decoder, model.model.proj_out
-        self._heard = [whisper.keys_and_values(layer.encoder_attn, heard) for layer in self._network.layers]
-        self._said = [(keys[:, :, :0], values[:, :, :0]) for keys, values in self._heard]
-        self._queries: list[list[Tensor]] = [[] for _ in self._heard]
+    def __init__(self, decoder: Decoder, heard: list[Tensor]) -> None:
+        self._decoder, self.position = decoder, 0
+        # By sound, and then by layer: keys and values. Each sound has a length of its own.
+        self._heard = [
+            [split_heads(layer.hear(part[None]), 2).contiguous() for layer in decoder.layers] for part in heard
+        ]
+        _, _, heads, _, width = self._heard[0][0].shape
+        self._said = heard[0].new_empty(len(decoder.layers), 2, len(heard), heads, _POSITIONS, width)
+        self._queries = heard[0].new_empty(len(decoder.layers), len(heard), heads, _POSITIONS, width)
 
-    def step(self, tokens: Tensor) -> Tensor:
-        """(sounds,) to logits (sounds, vocabulary)."""
-        position = len(self._queries[0])
-        states = self._network.embed_tokens.weight[tokens][:, None] + self._network.embed_positions.weight[position]
-        for index, layer in enumerate(self._network.layers):
-            own, normed = layer.self_attn, layer.self_attn_layer_norm(states)
-            (keys, values), (key, value) = self._said[index], whisper.keys_and_values(own, normed)
-            self._said[index] = torch.cat([keys, key], 2), torch.cat([values, value], 2)
-            states = states + whisper.attend(own, whisper.split_heads(own.q_proj(normed)), *self._said[index])
-            queries = whisper.split_heads(layer.encoder_attn.q_proj(layer.encoder_attn_layer_norm(states)))
-            self._queries[index].append(queries)
-            states = states + whisper.attend(layer.encoder_attn, queries, *self._heard[index])
-            states = whisper.feed_forward(layer, states)
-        return self._output(self._network.layer_norm(states[:, 0]))
+    def step(self, tokens: list[int], active: Sequence[int]) -> Tensor:
+        """To (sounds, 1, width), which means nothing for a sound that isn't active: it is spared the listening."""
+        states, now = self._decoder.embed(tokens, self.position), slice(self.position, self.position + 1)
+        self.position += 1
+        for index, layer in enumerate(self._decoder.layers):
+            own, said = split_heads(layer.to_said.project(layer.to_said.norm(states)), 3), self._said[index]
+            said[..., now, :] = own[1:]
+            states = layer.to_said.output(attend(own[0], *said[..., : now.stop, :])).add_(states)
+            queries = self._queries[index, ..., now, :] = split_heads(
+                layer.to_heard.project(layer.to_heard.norm(states))
+            )[0]
+            attended = torch.zeros_like(states)
+            for sound in active:
+                attended[sound] = attend(queries[sound, None], *self._heard[sound][index])
+            states = layer.feed_forward(layer.to_heard.output(attended).add_(states))
+        return states
 
-    def attention(self, heads: list[list[int]] | None) -> np.ndarray:
-        """(sounds, steps, states) for the heads that follow the speech; where unknown, the upper layers' heads."""
-        layers, per_layer = len(self._heard), self._heard[0][0].shape[1]
-        heads = heads or [[layer, head] for layer in range(layers // 2, layers) for head in range(per_layer)]
+    def attention(self, sound: int, steps: slice) -> np.ndarray:
+        """(steps, states) for the heads that follow the speech; where unknown, the upper layers' heads."""
+        layers, _, per_layer = self._queries.shape[:3]
+        upper = [[layer, head] for layer in range(layers // 2, layers) for head in range(per_layer)]
         total = torch.zeros(())
-        for layer, head in heads:
-            queries, keys = torch.cat(self._queries[layer], 2)[:, head], self._heard[layer][0][:, head]
-            total = total + (queries @ keys.mT / keys.shape[-1] ** 0.5).softmax(-1)
+        for layer, head in self._decoder.settings.get("alignment_heads") or upper:
+            queries, keys = self._queries[layer, sound, head, steps], self._heard[sound][layer][0, 0, head].float()
+            total = total + (queries @ keys.T / keys.shape[-1] ** 0.5).softmax(-1)
         return total.cpu().numpy()
 
-
-def _prompt(model: Whisper, decoder: _Decoder, count: int, language: str | None) -> list[tuple[str, float]]:
-    """Give the decoder all of its prompt but the last token. Returns each sound's language, with its chance."""
-    config = model.model.generation_config
-    logits = decoder.step(torch.full((count,), config.decoder_start_token_id, device=model.device))
-    tokens = {name.strip("<|>"): token for name, token in (getattr(config, "lang_to_id", None) or {}).items()}
-    if not tokens:
-        return [("en", 1.0)] * count  # a Whisper for English alone
-    codes = [language] if language else list(tokens)
-    chances, choices = logits[:, [tokens[code] for code in codes]].softmax(1).max(1)
-    chosen = [codes[choice] for choice in choices.tolist()]
-    decoder.step(torch.tensor([tokens[code] for code in chosen], device=model.device))
-    decoder.step(torch.full((count,), config.task_to_id["transcribe"], device=model.device))
-    return list(zip(chosen, chances.tolist(), strict=True))
+    def prompt(self, language: str | None) -> list[tuple[str, float]]:
+        """Take all of the prompt but its last token. Returns each sound's language, with its chance."""
+        settings, sounds = self._decoder.settings, range(len(self._heard))
+        states = self.step([settings["decoder_start_token_id"]] * len(sounds), sounds)
+        tokens = {name.strip("<|>"): token for name, token in (settings.get("lang_to_id") or {}).items()}
+        if not tokens:
+            return [("en", 1.0)] * len(sounds)  # a Whisper for English alone
+        codes = [language] if language else list(tokens)
+        chances, choices = self._decoder.logits(states)[:, [tokens[code] for code in codes]].softmax(1).max(1)
+        chosen = [codes[choice] for choice in choices.tolist()]
+        self.step([tokens[code] for code in chosen], sounds)
+        self.step([settings["task_to_id"]["transcribe"]] * len(sounds), sounds)
+        return list(zip(chosen, chances.tolist(), strict=True))
 
 
 @torch.inference_mode()
-def decode(model: Whisper, sounds: list[np.ndarray], window: int, language: str | None) -> list[Decoded]:
-    """Each sound is padded to `window` seconds. They go together, because each step reads all the weights."""
-    config = model.model.generation_config
-    decoder = _Decoder(model, torch.cat([model.encode([samples], window * SAMPLE_RATE) for samples in sounds]))
-    languages = _prompt(model, decoder, len(sounds), language)
-    end = config.eos_token_id
-    suppressed = torch.tensor(config.suppress_tokens or [], dtype=torch.long, device=model.device)
-    limits = [min(10 + _TOKENS_PER_SECOND * len(samples) // SAMPLE_RATE, _MOST_TOKENS) for samples in sounds]
-    said: list[list[int]] = [[] for _ in sounds]
-    scores, active = np.zeros(len(sounds)), list(range(len(sounds)))
-    tokens = torch.full((len(sounds),), config.no_timestamps_token_id, device=model.device)
+def decode(decoder: Decoder, heard: list[Tensor], seconds: list[float], language: str | None) -> list[Decoded]:
+    """From the encoder's states of sounds of these lengths. They go together, because each step reads all weights."""
+    saying = _Saying(decoder, heard)
+    languages, first = saying.prompt(language), saying.position
+    end, suppressed = decoder.settings["eos_token_id"], decoder.settings.get("suppress_tokens") or []
+    banned = torch.tensor(suppressed, dtype=torch.long, device=decoder.device)
+    limits = [min(10 + int(_TOKENS_PER_SECOND * length), _MOST_TOKENS) for length in seconds]
+    said: list[list[int]] = [[] for _ in heard]
+    scores, active = np.zeros(len(heard)), list(range(len(heard)))
+    tokens = [decoder.settings["no_timestamps_token_id"]] * len(heard)
     while active:
-        logits = decoder.step(tokens).index_fill_(1, suppressed, -torch.inf)[:, : end + 1]
-        best, tokens = logits.log_softmax(1).max(1)
-        for index in active:
-            said[index].append(int(tokens[index]))
-            scores[index] += float(best[index])
+        logits = decoder.logits(saying.step(tokens, active)[active]).index_fill_(1, banned, -torch.inf)[:, : end + 1]
+        log_chances = logits.log_softmax(1).cpu().numpy()
+        for index, row in zip(active, log_chances, strict=True):
+            tokens[index] = int(row.argmax())
+            said[index].append(tokens[index])
+            scores[index] += row[tokens[index]]
         active = [i for i in active if said[i][-1] != end and len(said[i]) < limits[i] and not ends_in_a_loop(said[i])]
-    attention = decoder.attention(getattr(config, "alignment_heads", None))[:, -max(map(len, said)) :]
     results = []
     for index, row in enumerate(said):
-        states = len(sounds[index]) * STATES_PER_SECOND // SAMPLE_RATE
-        moments = moments_in_order(attention[index, : len(row) - 1, :states]) / STATES_PER_SECOND
+        attention = saying.attention(index, slice(first, first + len(row) - 1))
+        moments = moments_in_order(attention[:, : int(seconds[index] * STATES_PER_SECOND)]) / STATES_PER_SECOND
         results.append(Decoded(row[:-1], moments, row[-1] == end, scores[index] / len(row), *languages[index]))
     return results

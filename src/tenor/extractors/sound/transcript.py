@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
+import torch
 from tokenizers import Tokenizer
 
 from tenor.extractors import pretrained
 from tenor.extractors.base import MediaExtractor
-from tenor.extractors.decoding import Clip
-from tenor.extractors.sound import greedy, speech
+from tenor.extractors.decoding import SAMPLE_RATE, Clip
+from tenor.extractors.sound import greedy, speech, whisper
 from tenor.extractors.sound.greedy import Decoded
 from tenor.extractors.sound.speech import FRAME_RATE, Utterance
-from tenor.extractors.sound.whisper import Whisper, load_whisper
 from tenor.extractors.sound.words import Passage, Word, to_bytes
 
 _FULL_WINDOW = 30
@@ -32,6 +33,10 @@ def _says_it_twice(tokens: list[int]) -> bool:
     return len(tokens) >= 6 and len(set(pairwise(tokens))) <= 0.6 * len(tokens)
 
 
+def _is_doubtful(attempt: Decoded) -> bool:
+    return not attempt.ended or attempt.confidence < _WORTH_A_FULL_WINDOW or _says_it_twice(attempt.tokens)
+
+
 def _passed_over(piece: Utterance, words: list[Word]) -> Iterator[Utterance]:
     """The stretches of speech that have no words. Whisper skips what is said in another language, for one."""
     ends = [piece.start, *(word.last + _WORD_ENDING for word in words)]
@@ -45,15 +50,15 @@ def _passed_over(piece: Utterance, words: list[Word]) -> Iterator[Utterance]:
 class Transcriber(MediaExtractor[Utterance]):
     """Its "steps" are the bytes of passages, so that it shares the extractors' cache and driver."""
 
-    batch_size = 4
+    batch_size = 8
 
     @cached_property
-    def _whisper(self) -> Whisper:
-        return load_whisper(pretrained.model_folder(self.fingerprint), self.device)
+    def _folder(self) -> Path:
+        return pretrained.model_folder(self.fingerprint)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer.from_file(str(self._whisper.folder / "tokenizer.json"))
+        return Tokenizer.from_file(str(self._folder / "tokenizer.json"))
 
     def read(self, clip: Clip) -> Iterator[Utterance]:
         return speech.utterances(clip)
@@ -66,16 +71,28 @@ class Transcriber(MediaExtractor[Utterance]):
         """Each in the shortest window that fits. With `insist`, a doubtful result is redone in the full one."""
         needed = [min(piece.seconds + _TRAILING_SILENCE, _FULL_WINDOW) for piece in pieces]
         windows = [next(window for window in _WINDOWS if window >= seconds) for seconds in needed]
-        language, attempts = self.fingerprint.options.get("language"), {}
-        for window in _WINDOWS:
-            if members := [index for index, chosen in enumerate(windows) if chosen == window]:
-                decoded = greedy.decode(self._whisper, [pieces[index].samples for index in members], window, language)
-                for index, attempt in zip(members, decoded, strict=True):
-                    attempts[index] = attempt
-                    is_sound = attempt.ended and attempt.confidence >= _WORTH_A_FULL_WINDOW
-                    if insist and (not is_sound or _says_it_twice(attempt.tokens)):
-                        windows[index] = _FULL_WINDOW
-        return [attempts[index] for index in range(len(pieces))]
+        attempts = self._decode_in(pieces, windows)
+        again = [
+            i for i, attempt in enumerate(attempts) if insist and windows[i] < _FULL_WINDOW and _is_doubtful(attempt)
+        ]
+        redone = dict(zip(again, self._decode_in([pieces[i] for i in again], [_FULL_WINDOW] * len(again)), strict=True))
+        return [redone.get(index, attempt) for index, attempt in enumerate(attempts)]
+
+    @torch.inference_mode()
+    def _decode_in(self, pieces: list[Utterance], windows: list[int]) -> list[Decoded]:
+        if not pieces:
+            return []
+        encoder, decoder = (
+            whisper.load_encoder(self._folder, self.device),
+            whisper.load_decoder(self._folder, self.device),
+        )
+        heard = [
+            encoder(np.pad(piece.samples, (0, window * SAMPLE_RATE - len(piece.samples))))
+            for piece, window in zip(pieces, windows, strict=True)
+        ]
+        return greedy.decode(
+            decoder, heard, [piece.seconds for piece in pieces], self.fingerprint.options.get("language")
+        )
 
     def _passages(self, piece: Utterance, attempt: Decoded) -> list[Passage]:
         if attempt.ended:

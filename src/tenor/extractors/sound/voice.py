@@ -12,16 +12,17 @@ from torch import Tensor
 from tenor.extractors import pretrained
 from tenor.extractors.base import MediaExtractor
 from tenor.extractors.decoding import SAMPLE_RATE, Clip
-from tenor.extractors.sound import speech
-from tenor.extractors.sound.whisper import Whisper, load_whisper
+from tenor.extractors.sound import speech, whisper
 
 _STATES_PER_STEP = 10
 
 
 class VoiceExtractor(MediaExtractor[np.ndarray]):
+    batch_size = 4
+
     @cached_property
-    def _whisper(self) -> Whisper:
-        return load_whisper(pretrained.model_folder(self.fingerprint), self.device)
+    def _whisper(self) -> whisper.Encoder:
+        return whisper.load_encoder(pretrained.model_folder(self.fingerprint), self.device)
 
     def read(self, clip: Clip) -> Iterator[np.ndarray]:
         """Short, equal windows. The states encode their position, so their mean would drift with a clip's length."""
@@ -39,7 +40,7 @@ class VoiceExtractor(MediaExtractor[np.ndarray]):
         Those come with their standard deviation over the window, since a mean loses how much a voice moves.
         """
         options = self.fingerprint.options
-        layers = [batch[0] for batch in islice(self._whisper.layer_states([samples], len(samples)), options["layers"])]
+        layers = list(islice(self._whisper.layer_states(samples), options["layers"]))
         chosen = [layers[number - 1] for number in options.get("moments", [])]
         moments = [part for states in chosen for part in (states, states.std(0, correction=0).expand_as(states))]
         return torch.cat(moments or layers[-1:], 1)

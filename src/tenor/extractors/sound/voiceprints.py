@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenor.extractors import pretrained
-from tenor.extractors.decoding import SAMPLE_RATE
+from tenor.extractors.sound.spectrogram import mel_power
 
 # The package itself can't be a dependency, because one of its own needs a compiler.
 _WEIGHTS = (
@@ -17,29 +17,21 @@ _WEIGHTS = (
     "resemblyzer/pretrained.pt",
     "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e",
 )
-_FFT, _HOP, _BANDS, WIDTH = 400, 160, 40, 256
+_BANDS, WIDTH = 40, 256
 _LOUDNESS = 10 ** (-26 / 20)
 _WINDOWS_PER_PASS = 64
 
 
 class _Encoder(nn.Module):
-    filters: Tensor
-
     def __init__(self) -> None:
-        from transformers.audio_utils import mel_filter_bank
-
         super().__init__()
         self.lstm = nn.LSTM(_BANDS, WIDTH, 3, batch_first=True)
         self.linear = nn.Linear(WIDTH, WIDTH)
-        filters = mel_filter_bank(_FFT // 2 + 1, _BANDS, 0, SAMPLE_RATE / 2, SAMPLE_RATE, "slaney", "slaney")
-        self.register_buffer("filters", torch.from_numpy(filters).float(), persistent=False)
 
     def forward(self, windows: Tensor) -> Tensor:
         """(windows, samples) to unit vectors. It reads power and not its logarithm, so loudness is evened out."""
         windows = windows * _LOUDNESS / windows.std(1, keepdim=True).clamp(min=1e-6)
-        hann = torch.hann_window(_FFT, device=windows.device)
-        power = torch.stft(windows, _FFT, _HOP, window=hann, return_complex=True).abs().square()
-        _, (hidden, _) = self.lstm(power.mT @ self.filters)
+        _, (hidden, _) = self.lstm(mel_power(windows, _BANDS))
         return F.normalize(self.linear(hidden[-1]).relu())
 
 

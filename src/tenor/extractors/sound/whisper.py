@@ -1,14 +1,9 @@
-"""Whisper's encoder on a sound's true length, shared by the transcriber and the voice extractor.
-
-The stock encoder insists on 30 s of input. So its layers are run here, by the names that checkpoints give their
-weights, which unlike the library's inner calls can't change from one release to the next.
-"""
+"""Whisper's layers in 8 bits. Its encoder takes a sound at its true length, where the stock one insists on 30 s."""
 
 from collections import deque
 from collections.abc import Iterator
-from functools import lru_cache
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,54 +11,100 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tenor.extractors import pretrained
-from tenor.extractors.decoding import SAMPLE_RATE
+from tenor.extractors.frozen.layers import Attention, EncoderLayer, FeedForward
+from tenor.extractors.frozen.linear import Linear
+from tenor.extractors.frozen.weights import Weights
+from tenor.extractors.sound.spectrogram import mel_power
+from tenor.system.threads import made_once
 
 STATES_PER_SECOND = 50
-_HEAD_WIDTH = 64  # in every size of Whisper
 
 
-def split_heads(states: Tensor) -> Tensor:
-    """(sounds, steps, width) to (sounds, heads, steps, width of a head)."""
-    return states.unflatten(2, (-1, _HEAD_WIDTH)).transpose(1, 2)
+def _weights(folder: Path, device: torch.device) -> Weights:
+    return Weights(folder, device, lambda name: name.removeprefix("model."))
 
 
-def keys_and_values(attention: Any, states: Tensor) -> tuple[Tensor, Tensor]:
-    return split_heads(attention.k_proj(states)).contiguous(), split_heads(attention.v_proj(states)).contiguous()
+def _attention(weights: Weights, name: str, projections: str) -> Attention:
+    project = weights.linear(*(f"{name}.{letter}_proj" for letter in projections))
+    return Attention(weights.norm(f"{name}_layer_norm"), project, weights.linear(f"{name}.out_proj"))
 
 
-def attend(attention: Any, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    return attention.out_proj(F.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2))
+def _feed_forward(weights: Weights, layer: str) -> FeedForward:
+    expand, output = weights.linear(f"{layer}.fc1"), weights.linear(f"{layer}.fc2")
+    return FeedForward(weights.norm(f"{layer}.final_layer_norm"), expand, output)
 
 
-def feed_forward(layer: Any, states: Tensor) -> Tensor:
-    return states + layer.fc2(F.gelu(layer.fc1(layer.final_layer_norm(states))))
+def _layer_names(folder: Path, half: str) -> list[str]:
+    return [f"{half}.layers.{index}" for index in range(pretrained.settings(folder, "config.json")[f"{half}_layers"])]
 
 
-class Whisper:
+def _convolved(layer: Linear, frames: Tensor, stride: int) -> Tensor:
+    return layer(F.pad(frames, (0, 0, 1, 1)).unfold(0, 3, stride).flatten(1), gelu=True)
+
+
+class Encoder:
     def __init__(self, folder: Path, device: torch.device) -> None:
-        self.folder, self.device = folder, device
-        self.model: Any = pretrained.load_transformers("WhisperForConditionalGeneration", folder).to(device)
-        from transformers import WhisperFeatureExtractor
+        weights = _weights(folder, device)
+        self._bands = weights.mapped("encoder.conv1.weight").shape[1]
+        self._convolutions = [weights.linear(f"encoder.conv{number}", bits=32) for number in (1, 2)]
+        self._positions = weights.copy("encoder.embed_positions.weight")
+        self._layers = [
+            EncoderLayer(_attention(weights, f"{name}.self_attn", "qkv"), _feed_forward(weights, name))
+            for name in _layer_names(folder, "encoder")
+        ]
+        self._norm = weights.norm("encoder.layer_norm")
 
-        self._spectrogram = WhisperFeatureExtractor.from_pretrained(folder, local_files_only=True)
+    def spectrogram(self, samples: np.ndarray) -> Tensor:
+        """(100 a second, bands), within 80 dB of its peak."""
+        levels = mel_power(torch.from_numpy(samples).to(self._positions), self._bands)[:-1].clamp_(min=1e-10).log10_()
+        return (levels.maximum(levels.max() - 8) + 4) / 4
 
-    def layer_states(self, sounds: list[np.ndarray], samples: int) -> Iterator[Tensor]:
-        """(sounds, 50 a second, width) after each layer in turn. Sounds are padded to `samples`."""
-        encoder = self.model.model.encoder
-        mel = self._spectrogram(sounds, sampling_rate=SAMPLE_RATE, max_length=samples, return_tensors="pt")
-        states = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel.input_features.to(self.device))))).transpose(1, 2)
-        states = (states + encoder.embed_positions.weight[: states.shape[1]]).contiguous()
-        for layer in encoder.layers:
-            attention, normed = layer.self_attn, layer.self_attn_layer_norm(states)
-            attended = attend(attention, split_heads(attention.q_proj(normed)), *keys_and_values(attention, normed))
-            yield (states := feed_forward(layer, states + attended))
+    def layer_states(self, samples: np.ndarray) -> Iterator[Tensor]:
+        """(50 a second, width) after each layer in turn."""
+        states = _convolved(self._convolutions[1], _convolved(self._convolutions[0], self.spectrogram(samples), 1), 2)
+        states = states.add_(self._positions[: len(states)])[None]
+        for layer in self._layers:
+            yield (states := layer(states))[0]
 
-    def encode(self, sounds: list[np.ndarray], samples: int) -> Tensor:
+    def __call__(self, samples: np.ndarray) -> Tensor:
         """The final states, which the decoder reads."""
-        (states,) = deque(self.layer_states(sounds, samples), maxlen=1)
-        return self.model.model.encoder.layer_norm(states)
+        (states,) = deque(self.layer_states(samples), maxlen=1)
+        return self._norm(states)
 
 
-@lru_cache(maxsize=2)
-def load_whisper(folder: Path, device: torch.device) -> Whisper:
-    return Whisper(folder, device)
+@dataclass(frozen=True)
+class DecoderLayer:
+    to_said: Attention
+    to_heard: Attention  # it projects to queries alone
+    hear: Linear  # from the encoder's states to their keys and values
+    feed_forward: FeedForward
+
+
+class Decoder:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        weights, self.device = _weights(folder, device), device
+        self.settings = pretrained.settings(folder, "generation_config.json")
+        # From a mapping of their own, of which only the rows that are used come into memory.
+        self._tokens = _weights(folder, device).mapped("decoder.embed_tokens.weight")
+        self._positions = weights.copy("decoder.embed_positions.weight")
+        self.layers = [
+            DecoderLayer(
+                _attention(weights, f"{name}.self_attn", "qkv"),
+                _attention(weights, f"{name}.encoder_attn", "q"),
+                weights.linear(f"{name}.encoder_attn.k_proj", f"{name}.encoder_attn.v_proj"),
+                _feed_forward(weights, name),
+            )
+            for name in _layer_names(folder, "decoder")
+        ]
+        self._norm, self._vocabulary = weights.norm("decoder.layer_norm"), weights.linear("decoder.embed_tokens")
+
+    def embed(self, tokens: list[int], position: int) -> Tensor:
+        """A token for each sound to (sounds, 1, width)."""
+        return self._tokens[tokens].to(self._positions)[:, None] + self._positions[position]
+
+    def logits(self, states: Tensor) -> Tensor:
+        """(sounds, 1, width) to (sounds, vocabulary)."""
+        return self._vocabulary(self._norm(states[:, 0]))
+
+
+load_encoder, load_decoder = made_once(Encoder), made_once(Decoder)

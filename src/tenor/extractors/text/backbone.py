@@ -27,9 +27,9 @@ class Backbone(Protocol):
         """(outputs, inputs) of each linear layer from that depth up."""
 
 
-def add_update(name: str, weight: Tensor, updates: Updates) -> Tensor:
-    """The weight with its low-rank update, if it has one, added in place."""
+def with_update(name: str, weight: Tensor, updates: Updates) -> Tensor:
+    """The weight with its low-rank update, if it has one."""
     if f"{name}.up" not in updates:
         return weight
     up, down = (torch.from_numpy(updates[f"{name}.{part}"]).to(weight) for part in ("up", "down"))
-    return weight.addmm_(up, down)
+    return weight.addmm(up, down)

@@ -4,7 +4,8 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import cachetools
@@ -26,13 +27,16 @@ from tenor.extractors.text.spelling import normalise, spell_emoji
 from tenor.extractors.text.tokenizer import load_tokenizer
 from tenor.system.errors import TenorError
 from tenor.system.progress import progress
+from tenor.system.threads import in_parallel, thread_count
 
 MAX_CHARACTERS = 100_000
 POOLING = "pooling"  # among the updates, if the encoder learned to pool its states
-_TOKENS_PER_PASS = 640
+_TOKENS_PER_PASS = (48, 384)  # the fewest that are worth a thread, and the most that stay in its cache
 _TEXTS_PER_SORT = 4096
 # Part of what 8-bit features are: a change needs a change of their fingerprints.
 _PROBE = "I liked it, but it was far too long. 还不错。"
+
+_Queued = tuple[int, list[int]]  # a window, after the index of its text
 
 
 def as_read(text: str | None, fingerprint: Fingerprint) -> str:
@@ -117,17 +121,13 @@ class TextEncoder:
         cut = [self.windows(tokens) for tokens in texts]
         yield {index: np.zeros((0, 0), np.float32) for index, windows in enumerate(cut) if not windows}
         order = sorted((index for index, windows in enumerate(cut) if windows), key=lambda index: len(cut[index][0]))
-        queue = [(index, window) for index in order for window in cut[index]]
-        passes = np.cumsum([len(window) for _, window in queue]) // _TOKENS_PER_PASS
+        passes = _passes([(index, window) for index in order for window in cut[index]])
+        results = in_parallel(partial(_states, self.backbone), passes) if passes else []
         parts: dict[int, list[Tensor]] = {index: [] for index in order}
-        for members in np.split(np.arange(len(queue)), np.flatnonzero(np.diff(passes)) + 1) if queue else []:
-            indices, windows = zip(*(queue[member] for member in members), strict=True)
-            lengths = [len(window) for window in windows]
-            with torch.no_grad():
-                states = self.backbone.upper(self.backbone.lower(list(windows), self.depth), lengths, self.depth)
-            for index, part in zip(indices, states.cpu().split(lengths), strict=True):
+        for members, states in zip(passes, results, strict=True):
+            for (index, _), part in zip(members, states, strict=True):
                 parts[index].append(part)
-            finished = [index for index in set(indices) if len(parts[index]) == len(cut[index])]
+            finished = {index for index, _ in members if len(parts[index]) == len(cut[index])}
             yield {index: self._steps(torch.cat(parts.pop(index)), texts[index]) for index in finished}
 
     def _steps(self, states: Tensor, tokens: list[int]) -> np.ndarray:
@@ -135,6 +135,21 @@ class TextEncoder:
             return states.numpy()
         pooled = attention_pool(states, torch.from_numpy(self._updates[POOLING]).float())
         return np.append(pooled.numpy(), lexical_evidence(tokens, self._updates))[None]
+
+
+def _passes(queue: list[_Queued]) -> list[list[_Queued]]:
+    """Runs of windows with about as many tokens each, and one for every thread if there are tokens enough."""
+    ends = np.cumsum([len(window) for _, window in queue])
+    size = np.clip(ends.max(initial=0) // thread_count(), *_TOKENS_PER_PASS)
+    cuts = [0, *np.flatnonzero(np.diff((ends - 1) // size)) + 1, len(queue)]
+    return [queue[start:stop] for start, stop in pairwise(cuts) if start < stop]
+
+
+@torch.no_grad()
+def _states(backbone: Backbone, members: list[_Queued]) -> tuple[Tensor, ...]:
+    windows = [window for _, window in members]
+    lengths = [len(window) for window in windows]
+    return backbone.upper(backbone.lower(windows, 0), lengths, 0).cpu().split(lengths)
 
 
 def attention_pool(states: Tensor, pooling: Tensor) -> Tensor:

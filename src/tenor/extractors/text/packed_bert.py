@@ -1,7 +1,7 @@
 """BERT and RoBERTa on packed tokens, straight from a safetensors file.
 
-Nothing is spent on padding, weights stay on disk until used, and transformers, which takes seconds to
-import, is not needed. A test holds the output equal to transformers'.
+Nothing is spent on padding, and transformers, which takes seconds to import, is not needed.
+A test holds the output equal to transformers'.
 """
 
 from collections.abc import Callable
@@ -16,8 +16,9 @@ import torch.nn.functional as F
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from tenor.extractors import float32, int8
-from tenor.extractors.text.backbone import Hook, Updates, Windows, add_update
+from tenor.extractors.frozen.linear import Linear, frozen_linear, outlying_channels
+from tenor.extractors.frozen.weights import Weights
+from tenor.extractors.text.backbone import Hook, Updates, Windows, with_update
 
 # Model files hold the names on the left. Query, key and value run as one layer.
 LINEARS = {
@@ -26,6 +27,8 @@ LINEARS = {
     "expand": ("intermediate.dense",),
     "output": ("output.dense",),
 }
+# Runs a layer's linear layer of that role on some inputs, and a GELU after it if asked.
+_Apply = Callable[[int, str, Tensor, bool], Tensor]
 
 
 def supports(folder: Path, config: dict[str, Any]) -> bool:
@@ -57,7 +60,7 @@ def _plain_name(name: str) -> str:
 
 
 class PackedBert:
-    """Each linear layer is made when it first runs. In 8 bits that is on `probe`, so no user's text shapes it."""
+    """In 8 bits, each linear layer is fitted to what `probe` brings to it, so that no user's text shapes it."""
 
     def __init__(
         self,
@@ -68,20 +71,27 @@ class PackedBert:
         updates: Updates,
         probe: Windows,
     ) -> None:
-        self._config, self._device, self._bits, self._updates = config, device, bits, updates
-        self._file = folder / "model.safetensors"
-        with safe_open(self._file, "pt") as file:
-            self._stored_names = {_plain_name(name): name for name in file.keys()}  # noqa: SIM118
-            self._norms = {
-                plain: file.get_tensor(name).to(device, torch.float32, copy=True)
-                for plain, name in self._stored_names.items()
-                if "LayerNorm" in plain
-            }
+        self._config, self._device, self._file = config, device, folder / "model.safetensors"
         self._first_position = 0 if config["model_type"] == "bert" else config.get("pad_token_id", 1) + 1
-        self._linears: dict[str, Callable[[Tensor], Tensor]] = {}
-        if bits == 8:
-            with torch.no_grad():
-                self.lower(probe, config["num_hidden_layers"])
+        weights, layers = Weights(folder, device, _plain_name), range(config["num_hidden_layers"])
+        norms = [f"encoder.layer.{layer}.{part}" for layer in layers for part in ("attention.output", "output")]
+        epsilon = config.get("layer_norm_eps", 1e-12)
+        self._norms = {name: weights.norm(f"{name}.LayerNorm", epsilon) for name in ["embeddings", *norms]}
+        self._kind = weights.copy("embeddings.token_type_embeddings.weight")[0]
+        self._positions = weights.copy("embeddings.position_embeddings.weight")
+        with safe_open(self._file, "pt") as file:
+            self._words = {_plain_name(name): name for name in file.keys()}["embeddings.word_embeddings.weight"]  # noqa: SIM118
+        self._linears: dict[str, Linear] = {}
+
+        def made(layer: int, role: str, inputs: Tensor, gelu: bool) -> Tensor:
+            name = f"{layer}.{role}"
+            weight, bias = weights.affine(*(f"encoder.layer.{layer}.{part}" for part in LINEARS[role]))
+            weight = with_update(name, weight, updates)
+            self._linears[name] = frozen_linear(weight, bias, device, bits, outlying_channels(inputs))
+            return self._linears[name](inputs, gelu)
+
+        with torch.no_grad():
+            self._advance(self._embed(probe), [len(window) for window in probe], layers, made)
 
     def linear_shapes(self, depth: int) -> dict[str, tuple[int, int]]:
         width, hidden = self._config["hidden_size"], self._config["intermediate_size"]
@@ -90,37 +100,34 @@ class PackedBert:
         return {f"{layer}.{role}": shape for role, shape in shapes for layer in layers}
 
     def lower(self, windows: Windows, depth: int) -> Tensor:
-        lengths = [len(window) for window in windows]
-        rows = {
-            "word": np.concatenate(windows),
-            "token_type": np.zeros(1, np.int64),
-            "position": np.concatenate([np.arange(length) for length in lengths]) + self._first_position,
-        }
-        # Mapped anew for each pass: a multilingual vocabulary is most of the file, and would creep into memory.
-        with safe_open(self._file, "pt") as file:
-            word, kind, position = (
-                file.get_tensor(self._stored_names[f"embeddings.{name}_embeddings.weight"])[index].float()
-                for name, index in rows.items()
-            )
-        states = self._norm("embeddings", (word + kind + position).to(self._device))
-        return self._advance(states, lengths, range(depth), None)
+        return self._advance(self._embed(windows), [len(window) for window in windows], range(depth), self._frozen)
 
     def upper(self, states: Tensor, lengths: list[int], depth: int, update: Hook | None = None) -> Tensor:
-        return self._advance(states, lengths, range(depth, self._config["num_hidden_layers"]), update)
+        linear = partial(self._updated, update) if update else self._frozen
+        return self._advance(states, lengths, range(depth, self._config["num_hidden_layers"]), linear)
 
-    def _advance(self, states: Tensor, lengths: list[int], layers: range, update: Hook | None) -> Tensor:
+    def _frozen(self, layer: int, role: str, inputs: Tensor, gelu: bool) -> Tensor:
+        return self._linears[f"{layer}.{role}"](inputs, gelu)
+
+    def _updated(self, update: Hook, layer: int, role: str, inputs: Tensor, gelu: bool) -> Tensor:
+        outputs = update(f"{layer}.{role}", inputs, self._frozen(layer, role, inputs, False))
+        return F.gelu(outputs) if gelu else outputs
+
+    def _embed(self, windows: Windows) -> Tensor:
+        # Mapped anew for each pass: a multilingual vocabulary is most of the file, and would creep into memory.
+        with safe_open(self._file, "pt") as file:
+            words = file.get_tensor(self._words)[np.concatenate(windows)].to(self._positions)
+        positions = np.concatenate([np.arange(len(window)) for window in windows]) + self._first_position
+        return self._norms["embeddings"](words + self._kind + self._positions[positions])
+
+    def _advance(self, states: Tensor, lengths: list[int], layers: range, linear: _Apply) -> Tensor:
         runs = [(len(list(run)), length) for length, run in groupby(lengths)]
-
-        def linear(layer: int, role: str, inputs: Tensor) -> Tensor:
-            outputs = self._linear(layer, role, inputs)(inputs)
-            return update(f"{layer}.{role}", inputs, outputs) if update else outputs
-
         for layer in layers:
-            attended = linear(layer, "attention_output", self._attend(linear(layer, "project", states), runs))
-            states = self._norm(f"encoder.layer.{layer}.attention.output", attended.add_(states))
-            hidden = linear(layer, "expand", states)
-            hidden = F.gelu(hidden) if hidden.requires_grad else torch.ops.aten.gelu_(hidden)
-            states = self._norm(f"encoder.layer.{layer}.output", linear(layer, "output", hidden).add_(states))
+            attended = self._attend(linear(layer, "project", states, False), runs)
+            states = linear(layer, "attention_output", attended, False).add_(states)
+            states = self._norms[f"encoder.layer.{layer}.attention.output"](states)
+            states = linear(layer, "output", linear(layer, "expand", states, True), False).add_(states)
+            states = self._norms[f"encoder.layer.{layer}.output"](states)
         return states
 
     def _attend(self, projected: Tensor, runs: list[tuple[int, int]]) -> Tensor:
@@ -129,22 +136,4 @@ class PackedBert:
         for (count, length), part in zip(runs, projected.split([n * length for n, length in runs]), strict=True):
             query, key, value = part.view(count, length, 3, heads, -1).permute(2, 0, 3, 1, 4)
             results.append(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).reshape(len(part), -1))
-        return torch.cat(results)
-
-    def _linear(self, layer: int, role: str, inputs: Tensor) -> Callable[[Tensor], Tensor]:
-        name = f"{layer}.{role}"
-        if name not in self._linears:
-            with safe_open(self._file, "pt") as file, torch.no_grad():
-
-                def read(kind: str) -> Tensor:
-                    names = (self._stored_names[f"encoder.layer.{layer}.{part}.{kind}"] for part in LINEARS[role])
-                    return torch.cat([file.get_tensor(stored) for stored in names]).to(self._device, torch.float32)
-
-                weight, bias = add_update(name, read("weight"), self._updates), read("bias")
-                exact = partial(float32.linear, weight=weight, bias=bias)
-                self._linears[name] = int8.layer(weight, bias, inputs) if self._bits == 8 else exact
-        return self._linears[name]
-
-    def _norm(self, name: str, states: Tensor) -> Tensor:
-        weight, bias = self._norms[f"{name}.LayerNorm.weight"], self._norms[f"{name}.LayerNorm.bias"]
-        return F.layer_norm(states, weight.shape, weight, bias, self._config.get("layer_norm_eps", 1e-12))
+        return torch.cat(results) if len(results) > 1 else results[0]

@@ -10,17 +10,20 @@ import torch
 from torch import Tensor, nn
 
 from tenor.extractors import pretrained
-from tenor.extractors.text.backbone import Hook, Updates, Windows, add_update
+from tenor.extractors.frozen.linear import frozen_linear
+from tenor.extractors.text.backbone import Hook, Updates, Windows, with_update
 
 
 class PaddedEncoder:
     def __init__(self, folder: Path, device: torch.device, updates: Updates) -> None:
         self._device = device
         with torch.no_grad():
-            model = pretrained.load_transformers("AutoModel", folder, unused=("pooler.", "decoder.")).to(device)
+            model = pretrained.load_transformers(folder, unused=("pooler.", "decoder.")).to(device)
             self._model = model.get_encoder() if model.config.is_encoder_decoder else model
             for name, linear in self._linears(0).items():
-                add_update(name, linear.weight.data, updates)
+                weight = with_update(name, linear.weight.cpu(), updates)
+                bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.cpu()
+                linear.forward = frozen_linear(weight, bias, device, 32)  # type: ignore[method-assign, assignment]
 
     def _linears(self, depth: int) -> dict[str, nn.Linear]:
         return {

@@ -1,0 +1,1 @@
+"""Running pretrained networks, whose weights stay as they are, quickly."""
