@@ -13,8 +13,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("start", "text", "video", "http_load", "networks", "tuning", "learning", "readers")
-COLUMNS = ("job", "through", "seconds", "peak private MB", "peak resident MB", "baseline", "its seconds", "ratio")
+PARTS = ("start", "text", "speech", "video", "http_load", "networks", "tuning", "everyday", "learning", "readers")
 
 
 def main() -> None:
@@ -28,9 +27,10 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TENOR_CACHE"] = str(Path(folder, "cache"))
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the peers import ONNX Runtime before Tenor does
         part = import_module(arguments.only[0])
         title, _, method = (part.__doc__ or "").partition("\n")
-        print(f"\n## {title.rstrip('.')}\n{method}\n| {' | '.join(COLUMNS)} |\n|" + " --- |" * len(COLUMNS), flush=True)
+        print(f"\n## {title.rstrip('.')}\n{method.rstrip()}", flush=True)
         part.run(arguments.data, Path(folder))
 
 

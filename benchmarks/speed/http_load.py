@@ -1,7 +1,8 @@
 """HTTP.
 
 One distinct sentence a request, over loopback, with the clients on the same cores as the server. Seconds are per 1,000
-sentences, and memory is the server's. The batch command scores the same 20,000 sentences.
+sentences, and memory is the server's. The batch command scores the same 5,000 sentences. A busy process loops
+without end.
 """
 
 import asyncio
@@ -9,6 +10,8 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import aiohttp
@@ -16,7 +19,7 @@ import polars as pl
 from corpora import sentences
 from measure import Cost, best, call, command, memory, report
 
-_REQUESTS, _ROUNDS = 20_000, 5
+_REQUESTS, _ROUNDS = 5000, 5
 
 
 async def send(url: str, texts: list[str], clients: int) -> Counter[int]:
@@ -39,6 +42,17 @@ async def upload(url: str, path: Path) -> None:
             await r.read()
 
 
+@contextmanager
+def busy_processes(count: int) -> Iterator[None]:
+    processes = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
 def run(data: Path, folder: Path) -> None:
     texts = sentences(data, _REQUESTS)
     pl.DataFrame({"text": texts}).write_csv(folder / "texts.csv")
@@ -47,17 +61,19 @@ def run(data: Path, folder: Path) -> None:
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = next(found[0] for said in server.stderr if (found := re.search(r"http://\S+", said))) + "/v1/predict"
-            one = call(lambda: asyncio.run(send(url, texts[:500], 1)), server.pid).per(0.5)
+            one = call(lambda: asyncio.run(send(url, texts[:250], 1)), server.pid).per(0.25)
             report("1 client", "HTTP", one, "the batch command", batch)
+            with busy_processes(3):
+                crowded = call(lambda: asyncio.run(send(url, texts[250:500], 1)), server.pid).per(0.25)
+            report("1 client, beside three busy processes", "HTTP", crowded, "1 client", one.seconds)
             statuses, sizes = Counter[int](), []
 
             def load() -> None:
                 for part in range(_ROUNDS):
                     statuses.update(asyncio.run(send(url, texts[part::_ROUNDS], 32)))
-                    sizes.append(f"{memory(server.pid)[0]:,.0f}")
+                    sizes.append(f"{memory(server.pid):,.0f}")
 
             many = call(load, server.pid).per(_REQUESTS / 1000)
-            report("32 clients", "HTTP", many, "1 client", one.seconds)
             report("32 clients", "HTTP", many, "the batch command", batch)
 
             def uploading(name: str) -> Cost:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from measure import Cost, call, command, report, report_growth
+from measure import Cost, call, command, report_growth
 from networks import mosi_shaped
 
 import tenor
@@ -39,9 +39,10 @@ def methods(source: Store) -> None:
 
     train("experts", 100)
     for method in METHODS:
-        model = report_growth(f"train {method}, {{}} samples", "Python", 200, lambda n, m=method: train(m, n))[1].result
-        job = f"predict with {method}, {{}} samples"
-        report_growth(job, "Python", 200, lambda n, m=model: call(lambda: m.predict(resized(source, n))))
+        model = report_growth(f"train {method}, {{}} samples", "Python", 500, lambda n, m=method: train(m, n)).result
+        if method in ("experts", "late-fusion"):
+            job = f"predict with {method}, {{}} samples"
+            report_growth(job, "Python", 5000, lambda n, m=model: call(lambda: m.predict(resized(source, n))))
 
 
 def adapters(source: Store, target: Store) -> None:
@@ -50,21 +51,19 @@ def adapters(source: Store, target: Store) -> None:
     def adapt(model: tenor.Model, name: str, samples: int) -> Cost:
         return call(lambda: tenor.adapt(model, resized(target, samples), method=name))
 
-    costs = {
-        name: report_growth(
-            f"{name} on late-fusion, {{}} samples", "Python", 200, lambda n, a=name: adapt(backbone, a, n)
-        )
-        for name in ADAPTERS
-    }
-    on_experts = report_growth("auto on experts, {} samples", "Python", 2000, lambda n: adapt(experts, "auto", n))[0]
-    for name, cost in (("late-fusion", costs["auto"][1]), ("experts", on_experts)):
-        report(f"auto on {name}, 2,000 samples", "Python", cost, "casp on late-fusion", costs["casp"][1].seconds)
+    for name in ADAPTERS:
+        report_growth(f"{name} on late-fusion, {{}} samples", "Python", 500, lambda n, a=name: adapt(backbone, a, n))
+    adapted, _ = report_growth(
+        "auto on experts, {} samples", "Python", 20_000, lambda n: adapt(experts, "auto", n)
+    ).result
+    job = "predict with adapted experts, {} samples"
+    report_growth(job, "Python", 5000, lambda n: call(lambda: adapted.predict(resized(target, n))))
 
     def stream(samples: int) -> Cost:
         flow, store = tenor.Stream(experts), resized(target, samples)
         return call(lambda: [flow.predict(store.select(rows)) for rows in np.arange(samples).reshape(-1, 100)])
 
-    report_growth("a stream of {} samples, in hundreds", "Python", 1500, stream)
+    report_growth("a stream of {} samples, in hundreds", "Python", 10_000, stream)
 
 
 def commands(source: Store, target: Store, folder: Path) -> None:
@@ -73,7 +72,6 @@ def commands(source: Store, target: Store, folder: Path) -> None:
         resized(target, samples).save(folder / f"target{samples}")
     model, out = ("--model", folder / "model"), ("--force", "--out")
     for job, store, *options in (
-        ("train late-fusion", "source", "--method", "late-fusion", "--epochs", 1, *out, folder / "model"),
         ("train experts", "source", *out, folder / "model"),
         ("predict", "source", *model, *out, folder / "scores.csv"),
         ("evaluate", "source", *model, "--split", "all"),
@@ -82,7 +80,7 @@ def commands(source: Store, target: Store, folder: Path) -> None:
     ):
         line = (job.split()[0], store, options)
         report_growth(
-            f"{job}, {{}} samples", "command", 2000, lambda n, c=line: command(c[0], folder / f"{c[1]}{n}", *c[2])
+            f"{job}, {{}} samples", "command", 20_000, lambda n, c=line: command(c[0], folder / f"{c[1]}{n}", *c[2])
         )
 
 

@@ -6,30 +6,33 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+_AGAINST = ("job", "through", "seconds", "peak MB", "baseline", "its seconds", "ratio")
+_GROWTH = ("job", "through", "seconds", "peak MB", "growth")
+_headers: list[tuple[str, ...]] = []
 
 
 @dataclass(frozen=True)
 class Cost:
     seconds: float
     private: float = 0  # MB, without mapped files, which the system can drop at will
-    resident: float = 0
     result: Any = None
 
     def per(self, count: float) -> "Cost":
-        return Cost(self.seconds / count, self.private, self.resident, self.result)
+        return Cost(self.seconds / count, self.private, self.result)
 
 
-def memory(process: int) -> tuple[float, float]:
-    """Private and resident MB. A process that has just ended has none."""
+def memory(process: int) -> float:
+    """Private MB. A process that has just ended has none."""
     try:
         status = dict(re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{process}/status").read_text()))
     except OSError:
         status = {}
-    return int(status.get("RssAnon", 0)) / 1000, int(status.get("VmRSS", 0)) / 1000
+    return int(status.get("RssAnon", 0)) / 1000
 
 
 def call(work: Callable[[], Any], process: int | None = None) -> Cost:
@@ -46,7 +49,7 @@ def call(work: Callable[[], Any], process: int | None = None) -> Cost:
     result = work()
     seconds = time.perf_counter() - started
     done.set()
-    return Cost(seconds, *map(max, zip(*seen, memory(watched), strict=True)), result)
+    return Cost(seconds, max(*seen, memory(watched)), result)
 
 
 def python(*arguments: object) -> Cost:
@@ -66,23 +69,40 @@ def best(times: int, measured: Callable[[], Cost]) -> Cost:
     return min((measured() for _ in range(times)), key=lambda cost: cost.seconds)
 
 
+def in_turns(times: int, *measured: Callable[[], Cost]) -> list[Cost]:
+    """The best of each. They alternate, so that a slow spell of the machine falls on all alike."""
+    rounds = [[each() for each in measured] for _ in range(times)]
+    return [min(costs, key=lambda cost: cost.seconds) for costs in zip(*rounds, strict=True)]
+
+
+def in_all(costs: Sequence[Cost]) -> Cost:
+    """Their results are joined too."""
+    results = [item for cost in costs for item in cost.result]
+    return Cost(sum(cost.seconds for cost in costs), max(cost.private for cost in costs), results)
+
+
 def forget_features() -> None:
     Path(os.environ["TENOR_CACHE"], "features.sqlite").unlink(missing_ok=True)
 
 
+def _shown(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _print_row(header: tuple[str, ...], job: str, through: str, cost: Cost, *more: str) -> None:
+    if _headers[-1:] != [header]:
+        _headers.append(header)
+        print(f"\n| {' | '.join(header)} |\n|" + " --- |" * len(header))
+    print(f"| {' | '.join([job, through, _shown(cost.seconds), f'{cost.private:,.0f}', *more])} |", flush=True)
+
+
 def report(job: str, through: str, cost: Cost, baseline: str, seconds: float) -> None:
     """The ratio is the baseline's time over Tenor's, so more is better."""
-
-    def shown(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-    cells = [job, through, shown(cost.seconds), f"{cost.private:,.0f}", f"{cost.resident:,.0f}"]
-    print(f"| {' | '.join(cells)} | {baseline} | {shown(seconds)} | {shown(seconds / cost.seconds)}× |", flush=True)
+    _print_row(_AGAINST, job, through, cost, baseline, _shown(seconds), f"{_shown(seconds / cost.seconds)}×")
 
 
-def report_growth(job: str, through: str, size: int, measured: Callable[[int], Cost]) -> tuple[Cost, Cost]:
-    """`job` has {} for the size. A ratio of 1 or more means that time grew no faster than the input."""
-    small, large = measured(size), measured(10 * size)
-    report(job.format(f"{size:,}"), through, small, "a tenth of the next", large.seconds / 10)
-    report(job.format(f"{10 * size:,}"), through, large, "ten times the last", 10 * small.seconds)
-    return small, large
+def report_growth(job: str, through: str, size: int, measured: Callable[[int], Cost]) -> Cost:
+    """`job` has {} for the size. The growth is its time over that of a tenth of the size."""
+    small, large = measured(size // 10), measured(size)
+    _print_row(_GROWTH, job.format(f"{size:,}"), through, large, f"{large.seconds / small.seconds:.1f}×")
+    return large

@@ -86,9 +86,9 @@ def run(data: Path, scratch: Path) -> None:
         return _reading(folder / f"rows.{suffix}")
 
     for suffix in _TABLES:
-        grow(f"a .{suffix} manifest of {{}} rows", 10_000, manifest, suffix)
-    grow("a feature table of {} rows", 10_000, feature_table)
-    grow("{} .npy files", 1000, arrays)
-    grow("{} OpenFace files", 100, openface, data / "formats/openface2_action_units.csv")
-    grow(".csd files of {} videos", 50, sdk_files)
-    grow("extract a pickle of {} MB", 200, mmsa_pickle, through="command")
+        grow(f"a .{suffix} manifest of {{}} rows", 100_000, manifest, suffix)
+    grow("a feature table of {} rows", 100_000, feature_table)
+    grow("{} .npy files", 10_000, arrays)
+    grow("{} OpenFace files", 200, openface, data / "formats/openface2_action_units.csv")
+    grow(".csd files of {} videos", 500, sdk_files)
+    grow("extract a pickle of {} MB", 2000, mmsa_pickle, through="command")

@@ -1,6 +1,6 @@
 """Video.
 
-Text, voice and face are all read. The clips are distinct cuts of two talks. The long recordings are one talk, enlarged,
+Text, voice and face are all read. The clips are distinct cuts of two talks. The long recording is one talk, enlarged,
 at 30 frames a second in H.264, and looped. Commands include their start-up; Python's calls have the models loaded.
 """
 
@@ -63,14 +63,12 @@ def run(data: Path, folder: Path) -> None:
         rows.select("video", "start", "end", pl.col("text").fill_null("Hm.")).write_csv(folder / "words.csv")
         predict(f"{job}, words given", folder / "words.csv", seconds)
 
-    spans = [(str(talks[cut % 2].resolve()), cut * 0.08, cut * 0.08 + 2) for cut in range(500)]
+    spans = [(str(talks[cut % 2].resolve()), cut * 0.2, cut * 0.2 + 2) for cut in range(200)]
     clips = pl.DataFrame(spans, ["video", "start", "end"], orient="row")
     clips.write_csv(folder / "clips.csv")
-    heard = predict("500 clips of 2 s, transcribed", folder / "clips.csv", 1000)
-    with_words("500 clips of 2 s", clips.with_columns(heard["text"]), 1000)
+    heard = predict("200 clips of 2 s, transcribed", folder / "clips.csv", 400)
+    with_words("200 clips of 2 s", clips.with_columns(heard["text"]), 400)
     enlarge(talks[0], folder / "large.mp4")
-    for minutes in (6, 60):
-        repeat(folder / "large.mp4", long := folder / "long.mp4", minutes)
-        heard = predict(f"{minutes} minutes of 1080p, transcribed", long, decoding.duration(str(long)))
-        if minutes == 6:
-            with_words("6 minutes of 1080p", heard.with_columns(video=pl.lit(str(long))), decoding.duration(str(long)))
+    repeat(folder / "large.mp4", long := folder / "long.mp4", 6)
+    heard = predict("6 minutes of 1080p, transcribed", long, decoding.duration(str(long)))
+    with_words("6 minutes of 1080p", heard.with_columns(video=pl.lit(str(long))), decoding.duration(str(long)))

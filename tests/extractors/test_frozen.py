@@ -12,7 +12,7 @@ import torch.nn.functional as F
 import transformers
 from synthetic import CPU
 
-from tenor.extractors.frozen.linear import Int8Linear, frozen_linear, outlying_channels
+from tenor.extractors.frozen.linear import frozen_linear, outlying_channels
 from tenor.extractors.frozen.product import Product, model_of
 from tenor.extractors.sight.encoders import Dino, Siglip
 from tenor.extractors.sound import greedy, whisper
@@ -80,16 +80,17 @@ def test_a_layer_and_its_gradient_are_near_those_in_floats(affine, bits, toleran
     assert (gradient.cpu() - upstream @ weight).std() < tolerance * 48**0.5
 
 
-def test_a_row_in_8_bits_depends_neither_on_its_batch_nor_on_the_threads(affine):
+@pytest.mark.parametrize("exact", [None, np.array([7])])
+def test_a_row_in_8_bits_depends_neither_on_its_batch_nor_on_the_threads(affine, exact):
     weight, bias, inputs = affine
-    layer = Int8Linear(weight, bias, outlying_channels(inputs))
+    layer = frozen_linear(weight, bias, CPU, 8, exact)
     assert torch.equal(torch.cat([layer(row[None]) for row in inputs]), layer(inputs))
 
 
 @pytest.mark.parametrize("value", [0.0, 5.0, -1e-30])
 def test_a_row_without_any_range_is_still_multiplied(affine, value):
     weight, bias, _ = affine
-    layer, row = frozen_linear(weight, bias, CPU, 8), torch.full((1, 256), value)
+    layer, row = frozen_linear(weight, bias, CPU, 8, np.zeros(0, int)), torch.full((1, 256), value)
     torch.testing.assert_close(layer(row), F.linear(row, layer.weight(), bias), atol=1e-3, rtol=1e-4)
 
 

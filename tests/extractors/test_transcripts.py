@@ -33,9 +33,12 @@ def test_decoding_agrees_with_transformers():
     prompt = [config.decoder_start_token_id, config.lang_to_id["<|en|>"], config.task_to_id["transcribe"]]
     tokens = torch.tensor([[*prompt, config.no_timestamps_token_id, *ours.tokens]])
     mel = transformers.WhisperFeatureExtractor()(samples, sampling_rate=16_000, return_tensors="pt").input_features
-    spectrogram = whisper.load_encoder(folder, CPU).spectrogram(np.pad(samples, (0, 480_000 - len(samples))))
-    torch.testing.assert_close(spectrogram, mel[0].T, atol=1e-3, rtol=0)
-    logits = stock(mel, decoder_input_ids=tokens).logits[0, len(prompt) :]
+    encoder, padded = whisper.load_encoder(folder, CPU), np.pad(samples, (0, 480_000 - len(samples)))
+    torch.testing.assert_close(encoder.spectrogram(padded), mel[0].T, atol=1e-3, rtol=0)
+    outputs = stock(mel, decoder_input_ids=tokens)
+    logits, (states,) = outputs.logits[0, len(prompt) :], outputs.encoder_last_hidden_state
+    errors = (encoder(padded) - states).norm(dim=1) / states.norm(dim=1)
+    assert errors[: len(samples) // 320].median() < 0.06
     logits[:, config.suppress_tokens] = -torch.inf
     best, expected = logits[:, : config.eos_token_id + 1].log_softmax(1).max(1)
     assert [*ours.tokens, config.eos_token_id] == expected.tolist()

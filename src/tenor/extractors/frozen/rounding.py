@@ -51,6 +51,27 @@ def _extremes(row: np.ndarray, rounded: np.ndarray) -> tuple[np.float32, np.floa
 
 
 @_compiled
+def _mix_quarters(row: np.ndarray, mixed: np.ndarray) -> None:
+    """Each four channels a quarter of the row apart, through a Hadamard matrix, to four neighbours."""
+    size = len(row) // 4
+    first, second, third, fourth = row[:size], row[size:], row[2 * size :], row[3 * size :]
+    for at in range(size):
+        a, b, c, d = first[at], second[at], third[at], fourth[at]
+        half = (a + b + c + d) * _HALF
+        mixed[4 * at], mixed[4 * at + 1], mixed[4 * at + 2], mixed[4 * at + 3] = half - a, half - b, half - c, half - d
+
+
+@_compiled
+def rotate(rows: np.ndarray, rotated: np.ndarray) -> None:
+    """Spread each channel evenly over 64. Lengths and angles stay as they were."""
+    spare = np.empty(rows.shape[1], np.float32)
+    for index in range(len(rows)):
+        _mix_quarters(rows[index], rotated[index])
+        _mix_quarters(rotated[index], spare)
+        _mix_quarters(spare, rotated[index])
+
+
+@_compiled
 def round_weights(
     weight: np.ndarray, rounded: np.ndarray, codes: np.ndarray, scales: np.ndarray, totals: np.ndarray
 ) -> None:
