@@ -25,7 +25,7 @@ from tenor.extractors.recipes import TRANSCRIBER
 from tenor.extractors.sound import words
 
 PEER, CPU = "faster-whisper", torch.device("cpu")
-_CLIPS, _PARTS = 80, 4
+_CLIPS, _PARTS = 80, 2
 _GREEDY = {"beam_size": 1, "temperature": 0, "without_timestamps": True, "condition_on_previous_text": False}
 
 

@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from tenor.extractors.decoding import Clip
 
 NOTHING = np.zeros(0, np.uint8)
+_TYPICAL_SECONDS = 10  # for a clip without an end, whose file would have to be read
 # The columns that cutting adds: a turn's own channel, and how far a row has come.
 CHANNEL_COLUMN, STAGE_COLUMN = "tenor_channel", "tenor_stage"
 CUT, TRANSCRIBED = "cut", "transcribed"
@@ -79,20 +81,29 @@ def _fill(
     cache: FeatureCache, clips: "dict[str, Clip]", fingerprint: Fingerprint, device: torch.device
 ) -> dict[str, str]:
     """Extract into the cache, which a clip enters only whole. Returns the causes of errors by key."""
-    extractor, keys, abandoned = media_extractor(fingerprint, device), list(clips), threading.Event()
-    rounds = -(-len(keys) // (extractor.batch_size * thread_count()))
-    groups = [group.tolist() for group in np.array_split(keys, min(rounds * thread_count(), len(keys)))]
+    extractor, abandoned = media_extractor(fingerprint, device), threading.Event()
+    rounds = -(-len(clips) // (extractor.batch_size * thread_count()))
     work = partial(_extract_together, extractor, abandoned)
     causes: dict[str, str] = {}
     try:
         with progress(None, f"Extracting {fingerprint.extractor}", len(clips)) as bar:
-            for steps, failed in in_parallel(work, ({key: clips[key] for key in group} for group in groups)):
+            for steps, failed in in_parallel(work, _even_groups(clips, rounds * thread_count())):
                 cache.put(steps)
                 causes |= failed
                 bar.update(len(steps) + len(failed))
     finally:
         abandoned.set()  # or an interrupted run would wait for its threads to finish their clips, however long
     return causes
+
+
+def _even_groups(clips: "dict[str, Clip]", count: int) -> "Iterator[dict[str, Clip]]":
+    """At most `count` groups of about as many seconds each. The longest clips go first, so that no thread ends late."""
+    seconds = {key: _TYPICAL_SECONDS if c.end is None else np.clip(c.end - c.start, 1, 30) for key, c in clips.items()}
+    keys = sorted(clips, key=lambda key: -seconds[key])
+    lengths = np.array([seconds[key] for key in keys])
+    places = (lengths.cumsum() - lengths / 2) * count // lengths.sum()
+    for _, members in groupby(zip(places, keys, strict=True), itemgetter(0)):
+        yield {key: clips[key] for _, key in members}
 
 
 def _extract_together(

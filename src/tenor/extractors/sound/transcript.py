@@ -19,7 +19,7 @@ from tenor.extractors.sound.words import Passage, Word, to_bytes
 
 _FULL_WINDOW = 30
 # Whisper learned on 30 s windows. It copes with shorter ones that end in enough silence.
-_WINDOWS = (8, 12, 20, _FULL_WINDOW)
+_WINDOWS = (8, 12, 16, 20, 24, 28, _FULL_WINDOW)
 _TRAILING_SILENCE = 3
 # Mean log-probabilities of a transcript's tokens.
 _WORTH_A_FULL_WINDOW, _UNSURE, _GUESSWORK = -0.8, -1.0, -1.5
