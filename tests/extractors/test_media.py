@@ -12,9 +12,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnxruntime import InferenceSession
 from PIL import Image
 
-from tenor.extractors import decoding
+from tenor.extractors import containers, decoding
 from tenor.extractors.decoding import Clip
 from tenor.extractors.sight.face import Face, follow_main_face, lone_faces
+from tenor.extractors.sight.reel import Reel
 from tenor.extractors.sound import speech
 from tenor.system.errors import UnreadableMedia
 
@@ -151,7 +152,7 @@ def grey(level, shape=(32, 48)):
 
 
 def levels(clip):
-    return [round(frame.mean() / 20) for frame in decoding.frames(clip, 1)]
+    return [round(frame.mean() / 20) for frame in Reel().frames(clip, 1)]
 
 
 def test_frames_are_chosen_by_time_at_a_variable_rate(tmp_path):
@@ -165,13 +166,30 @@ def test_frames_are_chosen_by_time_at_a_variable_rate(tmp_path):
         levels(Clip(path, 60))
 
 
+def test_a_clips_frames_do_not_depend_on_the_clips_before_it(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    times = np.cumsum(random.choice([0.04, 0.04, 0.7], 80))
+    paths = [str(write_video(tmp_path / f"{n}.mp4", [grey(n + 2 * at) for at in range(80)], times)) for n in (0, 90)]
+    opened, open_container = [], containers.open_container
+    monkeypatch.setattr(containers, "open_container", lambda path: opened.append(path) or open_container(path))
+    clips, end = [], 0.0
+    while (start := max(end + random.choice([0, 0, 0, 0.5, -0.4, 2.5]), 0)) < times[-1] - times[0]:
+        clips.append(Clip(paths[len(clips) % 9 == 8], start, end := start + random.choice([0.02, 0.3, 1.5])))
+    alone, reel = [[frame.mean() for frame in Reel().frames(clip, 2)] for clip in clips], Reel()
+    opened.clear()
+    assert [[frame.mean() for frame in reel.frames(clip, 2)] for clip in clips] == alone
+    assert len(opened) < 0.7 * len(clips)
+    with pytest.raises(UnreadableMedia, match="the file ends at"):
+        list(reel.frames(Clip(paths[0], times[-1] + 1, times[-1] + 2), 2))
+
+
 UPRIGHT = np.concatenate([grey(250, (24, 32)), grey(0, (24, 32))])
 
 
 @pytest.mark.parametrize("rotation", [90, -90, 180])
 def test_a_phones_rotation_flag(tmp_path, rotation):
     path = write_video(tmp_path / "v.mp4", [np.rot90(UPRIGHT, -rotation // 90)] * 3, [0, 0.5, 1], rotation)
-    np.testing.assert_allclose(next(decoding.frames(Clip(str(path)), 1)), UPRIGHT, atol=25)
+    np.testing.assert_allclose(next(Reel().frames(Clip(str(path)), 1)), UPRIGHT, atol=25)
 
 
 def test_half_of_the_picture(tmp_path):
@@ -215,7 +233,7 @@ def test_a_huge_picture_is_refused_from_its_header(tmp_path, side):
 
 
 def test_a_huge_frame_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "MAX_FRAME_PIXELS", 1000)
+    monkeypatch.setattr("tenor.extractors.sight.reel.MAX_FRAME_PIXELS", 1000)
     with pytest.raises(UnreadableMedia, match="the limit is 1,000 pixels"):
         levels(Clip(str(write_video(tmp_path / "v.mp4", [grey(0)], [0]))))
 

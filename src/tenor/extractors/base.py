@@ -1,6 +1,7 @@
 """What a media extractor does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ class MediaExtractor(Generic[Piece]):
     """
 
     batch_size: ClassVar[int] = 1
+    reads_on: ClassVar[bool] = False  # whether a clip is quicker to read straight after the one before it
 
     def __init__(self, fingerprint: Fingerprint, device: torch.device) -> None:
         self.fingerprint = fingerprint
@@ -29,6 +31,11 @@ class MediaExtractor(Generic[Piece]):
     def read(self, clip: "Clip") -> Iterator[Piece]:
         """The clip's pieces, such as utterances or face crops. No pieces means that the modality is absent."""
         raise NotImplementedError
+
+    @contextmanager
+    def reading(self) -> "Iterator[Callable[[Clip], Iterator[Piece]]]":
+        """`read`, for one thread to call on clip after clip."""
+        yield self.read
 
     def encode(self, pieces: list[Piece]) -> list[np.ndarray]:
         """Steps (steps, width) for each piece."""

@@ -83,11 +83,12 @@ def _fill(
     """Extract into the cache, which a clip enters only whole. Returns the causes of errors by key."""
     extractor, abandoned = media_extractor(fingerprint, device), threading.Event()
     rounds = -(-len(clips) // (extractor.batch_size * thread_count()))
+    groups = _even_groups(clips, rounds * thread_count(), keep_order=extractor.reads_on)
     work = partial(_extract_together, extractor, abandoned)
     causes: dict[str, str] = {}
     try:
         with progress(None, f"Extracting {fingerprint.extractor}", len(clips)) as bar:
-            for steps, failed in in_parallel(work, _even_groups(clips, rounds * thread_count())):
+            for steps, failed in in_parallel(work, groups):
                 cache.put(steps)
                 causes |= failed
                 bar.update(len(steps) + len(failed))
@@ -96,10 +97,10 @@ def _fill(
     return causes
 
 
-def _even_groups(clips: "dict[str, Clip]", count: int) -> "Iterator[dict[str, Clip]]":
-    """At most `count` groups of about as many seconds each. The longest clips go first, so that no thread ends late."""
+def _even_groups(clips: "dict[str, Clip]", count: int, keep_order: bool) -> "Iterator[dict[str, Clip]]":
+    """At most `count` groups of about as many seconds each. They are evenest with the longest clips first."""
     seconds = {key: _TYPICAL_SECONDS if c.end is None else np.clip(c.end - c.start, 1, 30) for key, c in clips.items()}
-    keys = sorted(clips, key=lambda key: -seconds[key])
+    keys = list(clips) if keep_order else sorted(clips, key=lambda key: -seconds[key])
     lengths = np.array([seconds[key] for key in keys])
     places = (lengths.cumsum() - lengths / 2) * count // lengths.sum()
     for _, members in groupby(zip(places, keys, strict=True), itemgetter(0)):
@@ -113,11 +114,12 @@ def _extract_together(
     causes: dict[str, str] = {}
 
     def read() -> Iterator[tuple[str, Any]]:
-        for key, clip in clips.items():
-            try:
-                yield from ((key, piece) for piece in extractor.read(clip))
-            except UnreadableMedia as error:
-                causes[key] = error.cause
+        with extractor.reading() as pieces_of:
+            for key, clip in clips.items():
+                try:
+                    yield from ((key, piece) for piece in pieces_of(clip))
+                except UnreadableMedia as error:
+                    causes[key] = error.cause
 
     encoded: dict[str, list[np.ndarray]] = {key: [] for key in clips}
     pieces = takewhile(lambda _: not abandoned.is_set(), read())

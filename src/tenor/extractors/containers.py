@@ -48,18 +48,24 @@ class Contents:
 
 
 @contextmanager
-def open_file(path: str) -> Iterator[BufferedReader]:
+def blaming(path: str) -> Iterator[None]:
     """Any failure inside, including a ValueError, becomes the cause of an UnreadableMedia."""
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise ValueError("it is not a file")
-        with open(path, "rb") as file:
-            yield file
+        yield
     except (av.FFmpegError, OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         if isinstance(error, av.FFmpegError):
             cause = f"it is damaged, or not a video or sound file ({cause})"
         raise UnreadableMedia(path, str(cause)) from error
+
+
+@contextmanager
+def open_file(path: str) -> Iterator[BufferedReader]:
+    with blaming(path):
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise ValueError("it is not a file")
+        with open(path, "rb") as file:
+            yield file
 
 
 def file_state(path: str) -> tuple[int, ...]:

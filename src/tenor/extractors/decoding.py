@@ -1,4 +1,4 @@
-"""Decoding sound, video frames and pictures, streamed so that memory doesn't grow with a file's length."""
+"""Decoding sound and pictures, streamed so that memory doesn't grow with a file's length."""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,14 +12,13 @@ import pi_heif
 from PIL import Image, ImageOps
 
 from tenor.extractors import containers
-from tenor.extractors.containers import MAX_FRAME_PIXELS
 from tenor.system.threads import without_warnings
 
 SAMPLE_RATE = 16_000
 MAX_PICTURE_PIXELS = 120_000_000
 # Raise it whenever some file comes to be read differently, so that the cache forgets what was made from files.
 _READING = 2
-_LONGEST_SIDE = 960
+LONGEST_SIDE = 960
 _PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
 _TIFF_SAMPLE_FORMAT, _UNSIGNED = 339, (1,)
 _TOLERATED_BAD_PACKETS = 3
@@ -56,7 +55,7 @@ def duration(path: str) -> float:
     return containers.contents(path).seconds
 
 
-def _stream(container: Any, kind: str, clip: Clip) -> Any:
+def stream_of(container: Any, kind: str, clip: Clip) -> Any:
     """The stream to decode, if there is one. A clip that the file doesn't hold is an error."""
     contents = containers.contents(clip.path)
     if contents.cut_off_from and (clip.end is None or clip.end > contents.seconds):
@@ -69,7 +68,7 @@ def _stream(container: Any, kind: str, clip: Clip) -> Any:
     return stream
 
 
-def _decoded(container: Any, stream: Any, clip: Clip) -> Iterator[tuple[float, Any]]:
+def decoded(container: Any, stream: Any, clip: Clip) -> Iterator[tuple[float, Any]]:
     """Frames with their times, from a little before the clip's start to its end."""
     contents, origin = containers.contents(clip.path), containers.origin(container)
     first, last = contents.spans.get(stream.type, (0.0, 0.0))
@@ -108,11 +107,11 @@ def channels(clip: Clip, rate: int = SAMPLE_RATE) -> Iterator[np.ndarray]:
     """
     start, end = round(clip.start * rate), None if clip.end is None else round(clip.end * rate)
     with containers.open_container(clip.path) as container:
-        stream = _stream(container, "audio", clip)
+        stream = stream_of(container, "audio", clip)
         if stream is None:
             return
         position = None
-        for time, samples in _resampled(_decoded(container, stream, clip), stream.codec_context.layout, rate):
+        for time, samples in _resampled(decoded(container, stream, clip), stream.codec_context.layout, rate):
             samples = samples if clip.channel is None else samples[clip.channel : clip.channel + 1]
             if time is not None:
                 silent_from, position = start if position is None else max(position, start), round(time * rate)
@@ -164,40 +163,6 @@ def sound(clip: Clip, rate: int = SAMPLE_RATE) -> Iterator[np.ndarray]:
     return map(mixed_down, channels(clip, rate))
 
 
-def frames(clip: Clip, per_second: float) -> Iterator[np.ndarray]:
-    """Upright RGB frames, chosen by their times, so a variable frame rate doesn't matter."""
-    if clip.still:
-        yield picture(clip.path)
-        return
-    with containers.open_container(clip.path) as container:
-        stream = _stream(container, "video", clip)
-        if stream is None:
-            return
-        codec = stream.codec_context
-        if codec.width * codec.height > MAX_FRAME_PIXELS:
-            raise ValueError(f"its frames are {codec.width} × {codec.height}; the limit is {MAX_FRAME_PIXELS:,} pixels")
-        codec.thread_type = "AUTO"
-        # No other frame depends on these, and few frames are wanted.
-        codec.skip_frame = "NONREF"
-        aspect = float(stream.sample_aspect_ratio or 1)
-        first = due = clip.start + 0.5 / per_second
-        frame = None
-        for time, frame in _decoded(container, stream, clip):
-            if time >= due:
-                due += (1 + (time - due) * per_second // 1) / per_second
-                yield _upright(frame, aspect, clip.half)
-        if frame is not None and due == first:
-            yield _upright(frame, aspect, clip.half)
-
-
-def _upright(frame: Any, aspect: float, half: str | None) -> np.ndarray:
-    scale = min(_LONGEST_SIDE / max(frame.width * aspect, frame.height), 1)
-    width, height = max(round(frame.width * aspect * scale), 2), max(round(frame.height * scale), 2)
-    pixels = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
-    pixels = np.rot90(pixels, round(frame.rotation / 90))
-    return np.ascontiguousarray(pixels if half is None else np.array_split(pixels, 2, axis=1)[half == "right"])
-
-
 def picture(path: str) -> np.ndarray:
     """An upright RGB picture, with anything transparent laid on white."""
     too_large = f"it has over {MAX_PICTURE_PIXELS:,} pixels, which is the limit"
@@ -206,7 +171,7 @@ def picture(path: str) -> np.ndarray:
             image: Any = Image.open(file, formats=_PICTURE_FORMATS)
             if image.width * image.height > MAX_PICTURE_PIXELS:
                 raise ValueError(too_large)
-            image.draft("RGB", (_LONGEST_SIDE, _LONGEST_SIDE))
+            image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
             is_unsigned = image.format == "TIFF" and image.tag_v2.get(_TIFF_SAMPLE_FORMAT, _UNSIGNED) == _UNSIGNED
             image = ImageOps.exif_transpose(image)
         except Image.DecompressionBombError:
@@ -217,7 +182,7 @@ def picture(path: str) -> np.ndarray:
             levels = np.asarray(image)
             image = _in_eight_bits(levels.view(np.uint32) if image.mode == "I" and is_unsigned else levels)
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         if image.mode == "RGBA":
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
         return np.array(image)

@@ -1,9 +1,10 @@
 """The main face: found by YuNet, followed across frames, then encoded by DINOv2."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import cv2
@@ -11,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tenor.extractors import decoding, pretrained
+from tenor.extractors import pretrained
 from tenor.extractors.decoding import Clip
 from tenor.extractors.sight import encoders
 from tenor.extractors.sight.picture import PictureExtractor
+from tenor.extractors.sight.reel import Reel
 
 _YUNET = (
     "opencv/face_detection_yunet",
@@ -78,7 +80,7 @@ class _Detectors(threading.local):
 
 
 class FaceExtractor(PictureExtractor):
-    batch_size = 8
+    batch_size, reads_on = 8, True
 
     def _embed(self, pixels: Tensor) -> Tensor:
         """The mean patch of four bands down the middle of the face: eyes, nose, mouth and chin.
@@ -116,8 +118,17 @@ class FaceExtractor(PictureExtractor):
             )
         return faces
 
+    @contextmanager
+    def reading(self) -> Iterator[Callable[[Clip], Iterator[np.ndarray]]]:
+        with closing(Reel()) as reel:
+            yield partial(self._crops, reel)
+
     def read(self, clip: Clip) -> Iterator[np.ndarray]:
-        found = map(self.find, decoding.frames(clip, min(self.fingerprint.options["per_second"], 30)))
+        with self.reading() as read:
+            yield from read(clip)
+
+    def _crops(self, reel: Reel, clip: Clip) -> Iterator[np.ndarray]:
+        found = map(self.find, reel.frames(clip, min(self.fingerprint.options["per_second"], 30)))
         while frames := list(islice(found, _FRAMES_PER_CHOICE)):
             faces = lone_faces(frames) if clip.lone_face else follow_main_face(frames)
             yield from (self._square(face.crop) for face in faces)
