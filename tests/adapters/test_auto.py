@@ -56,6 +56,18 @@ def test_it_learns_a_modality_that_the_source_never_had(tmp_path):
     assert tenor.evaluate(adapted, target, without=["audio"], split="all").metrics["corr"] > 0.5
 
 
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_one_pass_gives_what_each_modality_would_say_alone(task):
+    target = changed(data(), "audio", lambda steps: 4 * steps)
+    adapted, passes = tenor.adapt(source(task=task), target)[0], []
+    assert adapted.scorer.correction
+    with adapted.scorer.network.register_forward_hook(lambda *_: passes.append(1)):
+        table = adapted.predict(target)
+    assert len(passes) == 1
+    for name in WIDTHS:
+        np.testing.assert_allclose(table[f"{name}_score"], adapted.predict(target.only([name]))["score"], atol=2e-4)
+
+
 def test_a_new_modality_of_noise_is_not_learned():
     random = np.random.default_rng(0)
     target = changed(data().without("text"), "vision", lambda steps: random.standard_normal(steps.shape))

@@ -39,12 +39,16 @@ class Scores:
     expected_error: np.ndarray
     cues: np.ndarray  # (samples, cues) from which `confidence` is calibrated
     confidence: np.ndarray  # the chance that the class is right; NaN for a model that was not calibrated for it
-    by_modality: dict[str, np.ndarray]  # the network's own, before any correction
+    by_modality: dict[str, Answer]  # the network's own from each alone, before any correction
 
 
-def answer_of(outputs: dict[str, np.ndarray]) -> Answer:
-    chances = torch.from_numpy(outputs["chances"]).double() if "chances" in outputs else None
-    return Answer(torch.from_numpy(outputs["prediction"]).double(), chances)
+def _fields(answer: Answer, prefix: str = "") -> dict[str, Tensor]:
+    return {prefix + name: values for name, values in vars(answer).items() if values is not None}
+
+
+def answer_of(outputs: dict[str, np.ndarray], prefix: str = "") -> Answer:
+    chances = torch.from_numpy(outputs[f"{prefix}chances"]).double() if f"{prefix}chances" in outputs else None
+    return Answer(torch.from_numpy(outputs[f"{prefix}prediction"]).double(), chances)
 
 
 @dataclass(frozen=True)
@@ -103,32 +107,41 @@ class Scorer:
         return Feed(store.pooled() if self.network.pooled else store, self.scalings | correction.repairs, self.device)
 
     def outputs(self, store: Store) -> dict[str, np.ndarray]:
-        """Per sample: `prediction`, `score`, `expected_error`, and any `chances` and `score.<modality>`."""
+        """Per sample: `prediction`, `score`, `expected_error`, any `chances`, and any answer of a modality alone."""
         outputs = self._network_outputs(store)
         if not (self.correction or self.refinement):
             return outputs
-        answer = answer_of(outputs)
+        answer = of_lead = answer_of(outputs)
+        if self.correction and self.correction.lead and list(store.features) != [self.correction.lead]:
+            of_lead = self._alone(store, self.correction.lead, self._own_answers(outputs))
+        answer = self._adapted(store, answer, of_lead)
+        adapted = _fields(answer) | {"score": score_of(answer.prediction)}
+        return outputs | {name: values.numpy() for name, values in adapted.items()}
+
+    def _adapted(self, store: Store, answer: Answer, of_lead: Answer) -> Answer:
         if self.correction:
-            lead = [self.correction.lead] if self.correction.lead else []
-            alone = outputs if lead in ([], list(store.features)) else self._network_outputs(store.only(lead))
-            has_lead, of_lead = torch.from_numpy(store.has_any(lead)), torch.from_numpy(alone["prediction"]).double()
-            answer = self.correction.apply(reader_of(store), has_lead, answer, of_lead)
-        if self.refinement:
-            answer = self.refinement.apply(reader_of(store), answer)
-        adapted = {"prediction": answer.prediction, "score": score_of(answer.prediction), "chances": answer.chances}
-        return outputs | {name: values.numpy() for name, values in adapted.items() if values is not None}
+            has_lead = torch.from_numpy(store.has_any([self.correction.lead] if self.correction.lead else []))
+            answer = self.correction.apply(reader_of(store), has_lead, answer, of_lead.prediction)
+        return self.refinement.apply(reader_of(store), answer) if self.refinement else answer
 
     def _network_outputs(self, store: Store) -> dict[str, np.ndarray]:
         def run(batch: Batch) -> dict[str, Tensor]:
             output = self.network(batch)
             error = torch.ones_like(output.score) if output.expected_error is None else output.expected_error
-            own = {f"score.{name}": score for name, score in output.modality_scores.items()}
-            chances = Answer.of(output).chances
-            own |= {} if chances is None else {"chances": chances}
-            return {"prediction": output.prediction, "score": output.score, "expected_error": error, **own}
+            fields = _fields(Answer.of(output)) | {"score": output.score, "expected_error": error}
+            for name, alone in output.alone.items():
+                fields |= _fields(Answer.of(alone), f"{name}.")
+            return fields
 
         self.network.eval()
         return self.feed(store).map(run)
+
+    def _own_answers(self, outputs: dict[str, np.ndarray]) -> dict[str, Answer]:
+        return {name: answer_of(outputs, f"{name}.") for name in self.scalings if f"{name}.prediction" in outputs}
+
+    def _alone(self, store: Store, modality: str, own: dict[str, Answer]) -> Answer:
+        """The network's answer from one modality. It runs again only if it didn't give that the first time."""
+        return own.get(modality) or answer_of(self._network_outputs(store.only([modality])))
 
     def score(self, store: Store) -> Scores:
         outputs = self.outputs(store)
@@ -140,17 +153,22 @@ class Scorer:
         else:
             classes = classes_of(score, self.calibration.neutral)
         reach = self.calibration.half_widths(names, presence, outputs["expected_error"])
-        own = {name: outputs[f"score.{name}"] for name in names if f"score.{name}" in outputs}
+        own = self._own_answers(outputs)
         bounds = np.stack([score - reach, score + reach]).clip(-LIMIT, LIMIT)
         cues = self.calibration.cues(score, classes, outputs["expected_error"], outputs.get("chances"))
         return Scores(score, classes, bounds, outputs["expected_error"], cues, self.calibration.chance_right(cues), own)
 
     def scores_by_modality(self, store: Store, scores: Scores) -> dict[str, np.ndarray]:
         """What each modality says alone, for networks that have such a thing; NaN where it is missing."""
-        own = scores.by_modality
-        if own and (self.correction or self.refinement):
-            own = {name: self.outputs(store.only([name]))["score"] for name in self.fingerprints}
-        return {m: np.where(store.has_any([m]), score.clip(-LIMIT, LIMIT), np.nan) for m, score in own.items()}
+
+        def alone(name: str) -> np.ndarray:
+            if not (present := store.has_any([name])).any():
+                return np.full(len(store), np.nan)
+            answer = self._alone(store, name, scores.by_modality)
+            score = score_of(self._adapted(store.only([name]), answer, answer).prediction).numpy()
+            return np.where(present, score.clip(-LIMIT, LIMIT), np.nan)
+
+        return {name: alone(name) for name in self.fingerprints if scores.by_modality}
 
     def evaluate(self, store: Store) -> Evaluation:
         """On the labelled samples. One that lacks every modality still counts, with the model's blind guess."""

@@ -17,7 +17,7 @@ from tenor.data.missing import after_dropout
 from tenor.methods.experts.expert import NEUTRALITY, POLARITY
 from tenor.methods.experts.panel import Panel, PanelSettings, aims_of
 from tenor.nn import hurdle
-from tenor.nn.network import Output, Shape
+from tenor.nn.network import Shape
 from tenor.nn.supervision import targets_of, visits_of
 from tenor.nn.trainer import Trainer
 from tenor.settings import Chance, Count
@@ -81,14 +81,11 @@ class Hurdle(Panel[HurdleSettings]):
             evidence = torch.where(self.is_tuned, self.head(features["text"])[:, None], evidence)
         return features, evidence
 
-    def forward(self, batch: Batch) -> Output:
-        features, evidence = self.opinions(batch)
-        fused = self.fusion(evidence, batch.presence)
-        own = {name: hurdle.score(self.fusion(evidence, alone)) for name, alone in self.each_alone(batch).items()}
+    def fuse(self, opinions: Tensor, presence: Tensor) -> dict[str, Tensor]:
+        fused = self.fusion(opinions, presence)
         log_chances = hurdle.log_chances(fused)
         prediction = hurdle.score(fused)[:, None] if self.shape.task == "regression" else log_chances
-        embedding = self.joined(features, batch)
-        return Output(prediction, embedding, features, own, hurdle.expected_error(fused), log_chances.exp())
+        return {"prediction": prediction, "expected_error": hurdle.expected_error(fused), "chances": log_chances.exp()}
 
     @torch.no_grad()
     def _take_head(self, trainer: Trainer) -> None:

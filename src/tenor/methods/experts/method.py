@@ -14,13 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tenor.data.batch import Batch
 from tenor.data.labels import LIMIT
 from tenor.data.missing import after_dropout
 from tenor.methods.experts.expert import EXPECTED_ERROR, NEUTRALITY, POLARITY
 from tenor.methods.experts.panel import Panel, PanelSettings, aims_of
 from tenor.nn.losses import class_targets, score_of, task_losses
-from tenor.nn.network import Output, Shape
+from tenor.nn.network import Shape
 from tenor.nn.trainer import Trainer
 from tenor.settings import Chance, Share
 
@@ -81,11 +80,9 @@ class Experts(Panel[ExpertsSettings]):
         super().__init__(shape, settings)
         self.fusion = Fusion(len(self.modalities), shape.outputs)
 
-    def forward(self, batch: Batch) -> Output:
-        features, opinions = self.opinions(batch)
-        prediction, expected_error = self.fusion(opinions, batch.presence)
-        own = {name: score_of(self.fusion(opinions, alone)[0]) for name, alone in self.each_alone(batch).items()}
-        return Output(prediction, self.joined(features, batch), features, own, expected_error)
+    def fuse(self, opinions: Tensor, presence: Tensor) -> dict[str, Tensor]:
+        prediction, expected_error = self.fusion(opinions, presence)
+        return {"prediction": prediction, "expected_error": expected_error}
 
     def fit(self, trainer: Trainer) -> None:
         train, settings = trainer.train, self.settings

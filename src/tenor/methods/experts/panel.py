@@ -1,8 +1,9 @@
 """What `experts` and `hurdle` share: an expert per modality, fitted in closed form, under a small fusion."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,7 @@ from tenor.data.splits import shuffled_positions
 from tenor.methods.base import Method
 from tenor.methods.experts.expert import Evidence, Expert
 from tenor.nn.masked import masked_mean, zeroed
-from tenor.nn.network import Role, Shape
+from tenor.nn.network import Output, Role, Shape
 from tenor.nn.per_modality import PerModality
 from tenor.nn.ridge import FOLDS
 from tenor.nn.supervision import weights_of
@@ -80,14 +81,25 @@ class Panel(Method[S]):
     def opinions_of(self, data: Labelled) -> Tensor:
         return _tensor(data.feed.map(lambda batch: {"all": self.opinions(batch)[1]})["all"], data.feed.device)
 
-    def each_alone(self, batch: Batch) -> dict[str, Tensor]:
-        """By modality, a `presence` in which it is the only one."""
-        presence = batch.presence
-        alone = torch.eye(len(self.modalities), dtype=torch.bool, device=presence.device)
-        return {name: alone[column].expand_as(presence) for column, name in enumerate(self.modalities)}
+    def fuse(self, opinions: Tensor, presence: Tensor) -> dict[str, Tensor]:
+        """The fields of an `Output` that the fusion gives."""
+        raise NotImplementedError
 
-    def joined(self, features: dict[str, Tensor], batch: Batch) -> Tensor:
-        return torch.cat([zeroed(part, batch.masks[name].any(1)) for name, part in features.items()], 1)
+    def forward(self, batch: Batch) -> Output:
+        """The experts run once, and one pass of the fusion takes them together and each alone."""
+        (features, opinions), presence = self.opinions(batch), batch.presence
+        lone = torch.eye(len(self.modalities), dtype=torch.bool, device=presence.device)
+        patterns = torch.cat([presence[None], presence & lone[:, None]])
+        fused = self.fuse(opinions.repeat(len(patterns), 1, 1), patterns.flatten(0, 1))
+        by_pattern = {name: values.unflatten(0, patterns.shape[:2]) for name, values in fused.items()}
+
+        def output(pattern: int, embedding: Tensor) -> Output:
+            fields: dict[str, Any] = {name: values[pattern] for name, values in by_pattern.items()}
+            return Output(embedding=embedding, **fields)
+
+        joined = torch.cat([zeroed(part, presence[:, column]) for column, part in enumerate(features.values())], 1)
+        alone = {name: output(pattern, part) for pattern, (name, part) in enumerate(features.items(), 1)}
+        return replace(output(0, joined), modality_embeddings=features, alone=alone)
 
     def columns(self, data: Labelled) -> tuple[Tensor, Tensor, Tensor]:
         """Each sample's label, weight and modalities."""
