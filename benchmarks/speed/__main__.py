@@ -2,7 +2,8 @@
 
     python benchmarks/speed DATA [--only PART...]        (needs the `serve`, `onnx` and `bench` extras)
 
-Run it on an idle machine. Each part has a process and an empty feature cache of its own.
+Run it on an idle machine. Each part has a process and an empty feature cache of its own. The part `gpu` runs only
+if it is named, and needs no data.
 """
 
 import argparse
@@ -19,7 +20,7 @@ PARTS = ("start", "text", "speech", "video", "http_load", "networks", "tuning", 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", default=PARTS, choices=PARTS)
+    parser.add_argument("--only", nargs="+", default=PARTS, choices=[*PARTS, "gpu"])
     arguments = parser.parse_args()
     if len(arguments.only) > 1:
         for name in arguments.only:

@@ -6,6 +6,7 @@ batches are made beforehand, and its adaptation step makes two full passes. Teno
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -33,17 +34,22 @@ from tenor.scoring.scorer import Scorer
 BASELINES = {"late-fusion": PaddedLateFusion, "early-fusion": PaddedEarlyFusion, "mult": PaddedMult}
 WIDTHS = {"text": 768, "audio": 5, "vision": 20}
 PADDED = {"aligned": (50, 50, 50), "unaligned": (50, 375, 500)}
-BATCH = 24
+BATCH, CPU = 24, torch.device("cpu")
 Step = Callable[[], object]
 
 
 def mosi_shaped(data: Path, shape: str) -> Store:
-    """Random values, with text in tokens, audio at 12.5 and vision at 15 steps a second."""
+    """With its training clips' lengths and columns."""
     store = read_input(data / "mosi/label.csv").split("train")
     times = store.samples.join(pl.read_csv(data / "mosi/segment_times.csv"), "id", maintain_order="left")
-    seconds = (times["end"] - times["start"]).to_numpy()
-    encoder = text_encoder(DEFAULT["text"], torch.device("cpu"))
+    encoder = text_encoder(DEFAULT["text"], CPU)
     tokens = np.array([len(ids) + 2 for ids in encoder.tokenize([normalise(text or "") for text in store.texts])])
+    return replace(store_of(tokens, (times["end"] - times["start"]).to_numpy(), shape), samples=store.samples)
+
+
+def store_of(tokens: np.ndarray, seconds: np.ndarray, shape: str) -> Store:
+    """Random values, with text in tokens, audio at 12.5 and vision at 15 steps a second."""
+    store = Store(pl.DataFrame({"id": np.arange(len(tokens)).astype(str), "label": tokens % 7 - 3.0}), {}, {})
     lengths = [tokens] * 3 if shape == "aligned" else [tokens, np.ceil(12.5 * seconds), np.ceil(15 * seconds)]
     random = np.random.default_rng(0)
     for (name, width), real, most in zip(WIDTHS.items(), lengths, PADDED[shape], strict=True):
@@ -52,9 +58,9 @@ def mosi_shaped(data: Path, shape: str) -> Store:
     return store
 
 
-def tenor_steps(method: str, store: Store) -> dict[str, tuple[Step, float]]:
+def tenor_steps(method: str, store: Store, device: torch.device) -> dict[str, tuple[Step, float]]:
     """Each step, and how many batches' worth it does."""
-    network = find_method(method)(Shape(WIDTHS, "regression"), find_method(method).settings_type())
+    network = find_method(method)(Shape(WIDTHS, "regression"), find_method(method).settings_type()).to(device)
     scalings = {name: Scaling.fit(sequences) for name, sequences in store.features.items()}
     scorer = Scorer(method, network, scalings, store.fingerprints, COMMON_RANGE)
     adapted, settings = scorer.clone(), CaspSettings()
@@ -79,10 +85,11 @@ def tenor_steps(method: str, store: Store) -> dict[str, tuple[Step, float]]:
     }
 
 
-def padded_steps(method: str, shape: str) -> dict[str, tuple[Step, float]]:
-    network, adapted = (BASELINES[method](list(WIDTHS.values())) for _ in range(2))
-    values = [torch.randn(BATCH, steps, width) for steps, width in zip(PADDED[shape], WIDTHS.values(), strict=True)]
-    dropped, targets = [values[0], torch.zeros_like(values[1]), values[2]], torch.randn(BATCH, 1)
+def padded_steps(method: str, shape: str, device: torch.device) -> dict[str, tuple[Step, float]]:
+    network, adapted = (BASELINES[method](list(WIDTHS.values())).to(device) for _ in range(2))
+    sizes = zip(PADDED[shape], WIDTHS.values(), strict=True)
+    values = [torch.randn(BATCH, steps, width, device=device) for steps, width in sizes]
+    dropped, targets = [values[0], torch.zeros_like(values[1]), values[2]], torch.randn(BATCH, 1, device=device)
     adapted.requires_grad_(False)
     norms = [p.requires_grad_() for m in adapted.modules() if isinstance(m, torch.nn.LayerNorm) for p in m.parameters()]
     trainer, adapter = torch.optim.AdamW(network.parameters()), torch.optim.AdamW(norms)
@@ -102,17 +109,28 @@ def padded_steps(method: str, shape: str) -> dict[str, tuple[Step, float]]:
 
 def per_batch(step: Step, batches: float) -> Cost:
     """The best of as many tries as fit in a few seconds, which sheds warm-up and other programs' noise."""
-    tries = [call(step)]
+
+    def finished() -> None:
+        step()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+
+    tries = [call(finished)]
     while sum(cost.seconds for cost in tries) < 3:
-        tries.append(call(step))
+        tries.append(call(finished))
     return min(tries, key=lambda cost: cost.seconds).per(batches)
 
 
+def compare(method: str, shape: str, store: Store, steps: list[str], device: torch.device) -> None:
+    ours, theirs = tenor_steps(method, store, device), padded_steps(method, shape, device)
+    for step in steps:
+        cost = per_batch(*ours[step])
+        report(f"{step} {method}, {shape}", "Python", cost, "padded", per_batch(*theirs[step]).seconds)
+
+
 def run(data: Path, _: Path) -> None:
-    for shape in PADDED:
-        store = mosi_shaped(data, shape)
-        for method in BASELINES:
-            ours = {step: per_batch(*work) for step, work in tenor_steps(method, store).items()}
-            theirs = padded_steps(method, shape)
-            for step in ours if shape == "aligned" or method == "late-fusion" else ["train"]:
-                report(f"{step} {method}, {shape}", "Python", ours[step], "padded", per_batch(*theirs[step]).seconds)
+    aligned, unaligned = (mosi_shaped(data, shape) for shape in PADDED)
+    for method in BASELINES:
+        compare(method, "aligned", aligned, ["train", "adapt", "predict"], CPU)
+    compare("late-fusion", "unaligned", unaligned, ["train", "predict"], CPU)
+    compare("mult", "unaligned", unaligned, ["train"], CPU)

@@ -123,9 +123,8 @@ def weak_spot(column, other, cause):
         ("vision_score", "cremad_angry"),
         ("vision_score", "cremad_sad"),
         ("audio_score", "enterface_angry"),
-        weak_spot("vision_score", "enterface_angry", "this actor's bared teeth read as a grimace"),
-        weak_spot("score", "cremad_sad", "a misheard word can outweigh a voice and a face"),
-        weak_spot("audio_score", "cremad_sad", "this actor's happy voice, alone, is taken for an angry one"),
+        weak_spot("vision_score", "enterface_angry", "a broad smile can read as a grimace"),
+        weak_spot("audio_score", "cremad_sad", "a voice alone can take joy for anger"),
     ],
 )
 def test_happy_ranks_above_angry_and_sad(clips, column, other):

@@ -102,7 +102,7 @@ def _score_columns(scorer: Scorer, store: Store) -> dict[str, pl.Series]:
         return pl.Series(np.where(scored, on_range, np.nan), nan_to_null=True)
 
     errors = store.column(ERROR_COLUMN)
-    labels = [CLASSES[kind] if has else None for kind, has in zip(scores.classes.tolist(), scored, strict=True)]
+    labels = [CLASSES[kind] if has else None for kind, has in zip(scores.classes, np.asarray(scored), strict=True)]
     return {
         "score": shown(scores.score),
         "label": pl.Series(labels, dtype=pl.String),

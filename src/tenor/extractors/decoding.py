@@ -17,7 +17,7 @@ from tenor.system.threads import without_warnings
 SAMPLE_RATE = 16_000
 MAX_PICTURE_PIXELS = 120_000_000
 # Raise it whenever some file comes to be read differently, so that the cache forgets what was made from files.
-_READING = 2
+_READING = 3
 LONGEST_SIDE = 960
 _PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
 _TIFF_SAMPLE_FORMAT, _UNSIGNED = 339, (1,)

@@ -32,6 +32,7 @@ from tenor.system.threads import in_parallel, thread_count
 MAX_CHARACTERS = 100_000
 POOLING = "pooling"  # among the updates, if the encoder learned to pool its states
 _TOKENS_PER_PASS = (48, 384)  # the fewest that are worth a thread, and the most that stay in its cache
+_TOKENS_PER_GPU_PASS = 8192
 _TEXTS_PER_SORT = 4096
 # Part of what 8-bit features are: a change needs a change of their fingerprints.
 _PROBE = "I liked it, but it was far too long. 还不错。"
@@ -121,7 +122,7 @@ class TextEncoder:
         cut = [self.windows(tokens) for tokens in texts]
         yield {index: np.zeros((0, 0), np.float32) for index, windows in enumerate(cut) if not windows}
         order = sorted((index for index, windows in enumerate(cut) if windows), key=lambda index: len(cut[index][0]))
-        passes = _passes([(index, window) for index in order for window in cut[index]])
+        passes = _passes([(index, window) for index in order for window in cut[index]], self._device)
         results = in_parallel(partial(_states, self.backbone), passes) if passes else []
         parts: dict[int, list[Tensor]] = {index: [] for index in order}
         for members, states in zip(passes, results, strict=True):
@@ -137,10 +138,11 @@ class TextEncoder:
         return np.append(pooled.numpy(), lexical_evidence(tokens, self._updates))[None]
 
 
-def _passes(queue: list[_Queued]) -> list[list[_Queued]]:
+def _passes(queue: list[_Queued], device: torch.device) -> list[list[_Queued]]:
     """Runs of windows with about as many tokens each, and one for every thread if there are tokens enough."""
     ends = np.cumsum([len(window) for _, window in queue])
-    size = np.clip(ends.max(initial=0) // thread_count(), *_TOKENS_PER_PASS)
+    share = np.clip(ends.max(initial=0) // thread_count(), *_TOKENS_PER_PASS)
+    size = share if device.type == "cpu" else _TOKENS_PER_GPU_PASS
     cuts = [0, *np.flatnonzero(np.diff((ends - 1) // size)) + 1, len(queue)]
     return [queue[start:stop] for start, stop in pairwise(cuts) if start < stop]
 
