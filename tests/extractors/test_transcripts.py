@@ -9,7 +9,7 @@ from synthetic import CPU
 import tenor
 from tenor.extractors import decoding, pretrained
 from tenor.extractors.decoding import Clip
-from tenor.extractors.recipes import TRANSCRIBER, media_extractor
+from tenor.extractors.recipes import DEFAULT, TRANSCRIBER, media_extractor
 from tenor.extractors.sound import greedy, speech, whisper, words
 from tenor.extractors.sound.listening import Listening
 
@@ -43,6 +43,15 @@ def test_decoding_agrees_with_transformers():
     best, expected = logits[:, : config.eos_token_id + 1].log_softmax(1).max(1)
     assert [*ours.tokens, config.eos_token_id] == expected.tolist()
     assert ours.confidence == pytest.approx(float(best.mean()), abs=0.05)
+
+
+@torch.no_grad()
+def test_the_voices_encoder_equals_transformers():
+    samples, voice = np.resize(said("awful"), 480_000), media_extractor(DEFAULT["audio"], CPU)
+    stock = transformers.WhisperModel.from_pretrained(pretrained.model_folder(DEFAULT["audio"])).encoder
+    mel = transformers.WhisperFeatureExtractor()(samples, sampling_rate=16_000, return_tensors="pt").input_features
+    third = stock(mel, output_hidden_states=True).hidden_states[3][0].unflatten(0, (-1, 10)).mean(1)
+    np.testing.assert_allclose(voice.encode([samples])[0][:, :512], third, atol=2e-3)
 
 
 def test_a_transcript_does_not_depend_on_the_sounds_beside_it():

@@ -63,11 +63,11 @@ def without_warnings() -> Iterator[None]:
 
 
 def made_once(make: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Keep the last two results. Threads that ask together wait for one of them to make it.
+    """Keep the last three results. Threads that ask together wait for one of them to make it.
 
     So `make` must share out no work: every thread that could take it might be waiting.
     """
-    return cachetools.cached(cachetools.LRUCache(2), condition=threading.Condition())(make)
+    return cachetools.cached(cachetools.LRUCache(3), condition=threading.Condition())(make)
 
 
 @made_once

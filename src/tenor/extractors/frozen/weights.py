@@ -26,10 +26,10 @@ def _tensors(path: Path) -> dict[str, Tensor]:
 
 
 class Weights:
-    """It makes layers for `device`. The files stay mapped for as long as it lives, and not for as long as they do."""
+    """It makes layers for `device`, in `bits`. The files stay mapped for as long as it lives, and no longer."""
 
-    def __init__(self, folder: Path, device: torch.device, rename: Callable[[str], str] = str) -> None:
-        self._folder, self.device = folder, device
+    def __init__(self, folder: Path, device: torch.device, rename: Callable[[str], str] = str, bits: int = 8) -> None:
+        self._folder, self.device, self._bits = folder, device, bits
         files = map(_tensors, pretrained.weight_files(folder))
         self._tensors = {rename(name): tensor for file in files for name, tensor in file.items()}
 
@@ -53,8 +53,8 @@ class Weights:
         ]
         return torch.cat(weights) if len(names) > 1 else weights[0], torch.cat(biases).float()
 
-    def linear(self, *names: str, bits: int = 8) -> Linear:
-        return frozen_linear(*self.affine(*names), self.device, bits)
+    def linear(self, *names: str, bits: int | None = None) -> Linear:
+        return frozen_linear(*self.affine(*names), self.device, bits or self._bits)
 
     def norm(self, name: str, epsilon: float = 1e-5) -> Norm:
         weight, bias = self.copy(f"{name}.weight"), self.copy(f"{name}.bias")

@@ -22,7 +22,8 @@ class VoiceExtractor(MediaExtractor[np.ndarray]):
 
     @cached_property
     def _whisper(self) -> whisper.Encoder:
-        return whisper.load_encoder(pretrained.model_folder(self.fingerprint), self.device)
+        """In floats: 8 bits move a voice's score by a tenth of the spread between voices."""
+        return whisper.load_encoder(pretrained.model_folder(self.fingerprint), self.device, 32)
 
     def read(self, clip: Clip) -> Iterator[np.ndarray]:
         """Short, equal windows. The states encode their position, so their mean would drift with a clip's length."""

@@ -1,4 +1,4 @@
-"""Whisper's layers in 8 bits. Its encoder takes a sound at its true length, where the stock one insists on 30 s."""
+"""Whisper's layers. Its encoder takes a sound at its true length, where the stock one insists on 30 s."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -20,8 +20,8 @@ from tenor.system.threads import made_once
 STATES_PER_SECOND = 50
 
 
-def _weights(folder: Path, device: torch.device) -> Weights:
-    return Weights(folder, device, lambda name: name.removeprefix("model."))
+def _weights(folder: Path, device: torch.device, bits: int = 8) -> Weights:
+    return Weights(folder, device, lambda name: name.removeprefix("model."), bits)
 
 
 def _attention(weights: Weights, name: str, projections: str) -> Attention:
@@ -43,8 +43,8 @@ def _convolved(layer: Linear, frames: Tensor, stride: int) -> Tensor:
 
 
 class Encoder:
-    def __init__(self, folder: Path, device: torch.device) -> None:
-        weights = _weights(folder, device)
+    def __init__(self, folder: Path, device: torch.device, bits: int = 8) -> None:
+        weights = _weights(folder, device, bits)
         self._bands = weights.mapped("encoder.conv1.weight").shape[1]
         self._convolutions = [weights.linear(f"encoder.conv{number}", bits=32) for number in (1, 2)]
         self._positions = weights.copy("encoder.embed_positions.weight")
