@@ -3,12 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 
-.PHONY: test test-install test-lowest demo
+.PHONY: test test-install demo
 
-# PyTorch goes first, so that no other package picks a build of it.
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt torch
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
@@ -20,10 +18,7 @@ test: $(VENV)/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-install:
-	PYTHON=$(PYTHON) scripts/check_install.sh newest
-
-test-lowest:
-	PYTHON=$(PYTHON) scripts/check_install.sh lowest
+	PYTHON=$(PYTHON) scripts/check_install.sh
 
 demo: $(VENV)/installed
 	$(BIN)/tenor predict examples/spoken.mp3

@@ -20,11 +20,7 @@ MAX_FRAME_PIXELS = 8192 * 4320
 MAX_HOURS = 48
 # Playlists and similar formats are left out, because they make FFmpeg open other files and URLs.
 _FORMATS = "mov,matroska,avi,flv,asf,mpeg,mpegts,ogg,wav,w64,mp3,aac,flac,aiff,amr,caf,gif"
-_OPENING: dict[str, Any] = {
-    "options": {"format_whitelist": _FORMATS, "protocol_whitelist": "none", "max_pixels": str(MAX_FRAME_PIXELS)},
-    # Before release 19, PyAV refuses a file whose tags aren't UTF-8 unless it gets this keyword, which 19 removed.
-    **({"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}),
-}
+_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", "max_pixels": str(MAX_FRAME_PIXELS)}
 # A timestamp that steps further back or ahead, in seconds, belongs to another recording that was joined on.
 _MOST_BACK, _MOST_AHEAD = 0.5, 3600
 _STATE_A_TIME = ("mov", "matroska", "mp3", "flac", "flv")
@@ -77,7 +73,7 @@ def file_state(path: str) -> tuple[int, ...]:
 
 @contextmanager
 def open_container(path: str) -> Iterator[Any]:
-    with open_file(path) as file, av.open(file, "r", **_OPENING) as container:
+    with open_file(path) as file, av.open(file, "r", options=_OPTIONS) as container:
         yield container
 
 
@@ -165,5 +161,5 @@ def _stated_by_time(path: str, container: Any, seconds: float) -> float:
             tell=file.tell,
             seek=lambda to, whence: 0 if whence == os.SEEK_END else file.seek(to, whence),
         )
-        with av.open(sizeless, "r", **_OPENING) as again:
+        with av.open(sizeless, "r", options=_OPTIONS) as again:
             return (again.duration or 0) / av.time_base
