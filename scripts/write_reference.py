@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Iterator
 from typing import Any
 
@@ -58,7 +59,7 @@ def _commands() -> Iterator[str]:
 
 
 def _entry(name: str, target: Any) -> Iterator[str]:
-    signature = inspect.signature(target)
+    signature = inspect.signature(target, annotation_format=Format.STRING)
     plain = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"]
     yield f"### `{name}`"
     yield f"`{name}{inspect.Signature(plain)}`"

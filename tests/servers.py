@@ -27,6 +27,7 @@ def serving(folder, *arguments, **environment):
     """On a free loopback port, with a temporary folder of its own."""
     log, scratch = folder / "server.log", folder / "scratch"
     scratch.mkdir(exist_ok=True)
+    log.unlink(missing_ok=True)  # a killed server's children may still write to it
     command = [sys.executable, "-m", "tenor", "serve", "--port", "0", *map(str, arguments)]
     with log.open("w") as output:
         environment = {**os.environ, "TMPDIR": str(scratch), **environment}

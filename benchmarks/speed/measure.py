@@ -22,7 +22,7 @@ class Cost:
     private: float = 0  # MB, without mapped files, which the system can drop at will
     result: Any = None
 
-    def per(self, count: float) -> "Cost":
+    def per(self, count: float) -> Cost:
         return Cost(self.seconds / count, self.private, self.result)
 
 

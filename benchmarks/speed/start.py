@@ -1,14 +1,14 @@
 """Starting up.
 
-Whole processes, the best of five, with files in the system's cache. The pipeline is transformers', kept offline, on
+Whole processes, the best of five, with files in the system's cache. The pipeline is transformers', on the folder of
 Tenor's own encoder.
 """
 
-import os
 from pathlib import Path
 
 from measure import Cost, best, command, forget_features, in_turns, python, report
 
+from tenor.extractors.pretrained import model_folder
 from tenor.extractors.recipes import DEFAULT
 
 _SENTENCE = "This release fixed nothing."
@@ -28,8 +28,6 @@ def run(data: Path, _: Path) -> None:
     )
     for job, cost in (("`tenor --help`", usage), ("one sentence", sentence), ("a 2.4 s video, transcribed", clip)):
         report(job, "command", cost, "importing PyTorch", torch.seconds)
-    encoder = f"{DEFAULT['text'].name!r}, revision={DEFAULT['text'].commit!r}"
+    encoder = repr(str(model_folder(DEFAULT["text"])))
     code = f"import transformers; transformers.pipeline('sentiment-analysis', {encoder})({_SENTENCE!r})"
-    python("-c", code)
-    os.environ["HF_HUB_OFFLINE"] = "1"
     report("one sentence", "command", sentence, "a pipeline", best(2, lambda: python("-c", code)).seconds)

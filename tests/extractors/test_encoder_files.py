@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import huggingface_hub.constants
 import pytest
 import transformers
 from safetensors.torch import load_file, save_file
@@ -80,3 +81,17 @@ def test_missing_weights_are_refused_unless_unused(folder, activation):
     remove("encoder.layer.1.output")
     with pytest.raises(tenor.TenorError, match=r"no weights for encoder\.layer\.1\.output"):
         extract(folder)
+
+
+def test_a_timeout_that_means_never_is_cut_to_one_that_a_socket_takes(monkeypatch, fresh_cache):
+    seen = []
+
+    def download(*_, **__):
+        seen.append(huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT)
+        raise OSError("no network")
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    with pytest.raises(tenor.TenorError, match="no network"):
+        pretrained.pin("text", "nobody/nothing")
+    assert seen == [86_400]

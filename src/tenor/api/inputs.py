@@ -73,7 +73,7 @@ class Input:
     reading: Reading
 
     @classmethod
-    def read(cls, source: Any, reading: Reading, split: str | None = None, needs: Needs | None = None) -> "Input":
+    def read(cls, source: Any, reading: Reading, split: str | None = None, needs: Needs | None = None) -> Input:
         """With its labels, splits and groups, unless `needs` says otherwise."""
         needs = needs or Needs()
         needs = replace(needs, parsed=(*needs.parsed, *_SPLITTING)) if _is_chosen(split) else needs
@@ -82,7 +82,7 @@ class Input:
         return cls(store.split(str(split)) if _is_chosen(split) else store, is_store(source), reading)
 
     @classmethod
-    def unlabelled(cls, source: Any, reading: Reading, split: str | None = None) -> "Input":
+    def unlabelled(cls, source: Any, reading: Reading, split: str | None = None) -> Input:
         """The scale that any labels were on stays, since labels given later are most likely on it too."""
         read = cls.read(source, reading, split, Needs(("group",)))
         store = read.store.with_range()
@@ -92,7 +92,7 @@ class Input:
         )
 
     @classmethod
-    def to_score(cls, source: Any, reading: Reading, split: str | None = None) -> Iterator["Input"]:
+    def to_score(cls, source: Any, reading: Reading, split: str | None = None) -> Iterator[Input]:
         """Batches of rows with their cells as typed. One's media may be gone when the next is taken."""
         with Scratch() as scratch:
             needs = Needs((), typed=True, scratch=scratch)
@@ -116,7 +116,7 @@ class Input:
         given: dict[str, Any] = {name: value for name, value in known.items() if value is not None}
         return replace(extraction, listening=replace(extraction.listening, **given))
 
-    def for_training(self) -> "Input":
+    def for_training(self) -> Input:
         """Only the labelled training and validation samples, so that no other is extracted."""
         store = self.store
         store.known_range()
@@ -126,7 +126,7 @@ class Input:
         warn_of_unknown_splits(store)
         return replace(self, store=store.select(store.in_split("train") | store.in_split("valid")).labelled())
 
-    def for_evaluation(self, scorer: Scorer, split: str | None) -> "Input":
+    def for_evaluation(self, scorer: Scorer, split: str | None) -> Input:
         """The labelled samples of the split, less those that the model learned from."""
         store = self.store
         store.known_range()
@@ -162,7 +162,7 @@ class Input:
     def identity(self) -> str:
         return digest(self.store.ids, self.store.labels.tolist())
 
-    def recognisable(self) -> "Input":
+    def recognisable(self) -> Input:
         """Its rows keep their digests through extraction, and in a saved store."""
         return replace(self, store=with_content_digests(self.store))
 

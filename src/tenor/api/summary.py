@@ -36,10 +36,10 @@ def summary(
     source: Any,
     by: str | Sequence[str] = (),
     *,
-    model: "Model | PathLike | None" = None,
+    model: Model | PathLike | None = None,
     sentences: bool = False,
     cache: bool = True,
-    **reading: Unpack["Reading"],
+    **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """A row per group, from any input of `predict` or from its scores. `by` names columns, or day, week or month.
 
@@ -56,20 +56,20 @@ def summary(
 class Scoring:
     """The model is loaded only if something has to be scored, so that scores are summarised without the wait."""
 
-    given: "Model | PathLike | None"
+    given: Model | PathLike | None
     device: str | None = None
     sentences: bool = False
     cache: bool = True
     has_scored_rows: bool = False
 
     @cached_property
-    def model(self) -> "Model":
+    def model(self) -> Model:
         from tenor.api.functions import load
         from tenor.api.model import Model
 
         return self.given if isinstance(self.given, Model) else load(self.given, self.device)
 
-    def scores(self, source: Any, reading: "Reading") -> pl.DataFrame:
+    def scores(self, source: Any, reading: Reading) -> pl.DataFrame:
         self.has_scored_rows = True
         return self.model.predict(source, sentences=self.sentences, cache=self.cache, **reading)
 
@@ -86,7 +86,7 @@ class Scoring:
             return pl.DataFrame({"score": [None] * len(text), "label": [None] * len(text)})
 
 
-def summarise(sources: Sequence[Any], by: str | Sequence[str], scoring: Scoring, reading: "Reading") -> Summary:
+def summarise(sources: Sequence[Any], by: str | Sequence[str], scoring: Scoring, reading: Reading) -> Summary:
     columns = dict(reading.get("columns") or {})
     time, reading = columns.pop("time", None), reading | {"columns": columns}
     parts, label_range = [], reading.get("label_range")
@@ -103,7 +103,7 @@ def summarise(sources: Sequence[Any], by: str | Sequence[str], scoring: Scoring,
     return result
 
 
-def _read(source: Any, reading: "Reading") -> tuple[pl.DataFrame | None, Any]:
+def _read(source: Any, reading: Reading) -> tuple[pl.DataFrame | None, Any]:
     """The scores, if that is what the source holds, and the source in a form that can still be read."""
     sheet, encoding = reading.get("sheet"), reading.get("encoding")
     if not isinstance(source, str | os.PathLike):
@@ -136,7 +136,7 @@ def _scores_in(tables: Iterator[Table]) -> pl.DataFrame | None:
     return None if as_scores(first) is None else as_scores(whole([first, *tables]))
 
 
-def _piped(reading: "Reading") -> tuple[pl.DataFrame | None, Table | None]:
+def _piped(reading: Reading) -> tuple[pl.DataFrame | None, Table | None]:
     from tenor.data.readers.manifest import manifest_columns
 
     with Scratch() as scratch:

@@ -26,7 +26,7 @@ def read_record(plan: Plan, stem: Path) -> Record:
     path, remedy = beside(stem, ".json"), f"Leave out {option('tables_only')}."
     try:
         record = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         raise TenorError(f"{path} is not the record of a plan that has run to its end. {remedy}") from None
     ran = Plan(**record["plan"])
 

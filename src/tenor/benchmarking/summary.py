@@ -87,7 +87,7 @@ def _comparisons(plan: Plan, outcome: Outcome, baseline: Outcome) -> dict[str, l
 
     resamples = resampled(difference, outcome.test.groups)
     return {
-        name: list(map(compared, ours[..., 0].T, theirs[..., 0].T, resamples[name]))
+        name: list(map(compared, ours[..., 0].T, theirs[..., 0].T, resamples[name], strict=True))
         for name, (ours, theirs) in by_run().items()
     }
 

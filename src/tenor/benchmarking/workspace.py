@@ -80,7 +80,7 @@ class Workspace:
     adapter_code: dict[str, list[str]]
 
     @classmethod
-    def prepare(cls, plan: Plan, root: Path, out: Path, device: torch.device, cluster: Cluster | None) -> "Workspace":
+    def prepare(cls, plan: Plan, root: Path, out: Path, device: torch.device, cluster: Cluster | None) -> Workspace:
         stores, pooled = {}, plan.needs_only_means
         for name, data in plan.data.items():
             source, feature = root / data.input, {modality: root / path for modality, path in data.feature.items()}

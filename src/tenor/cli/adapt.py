@@ -70,7 +70,7 @@ def adapt(
     exit_if_unreadable(unreadable)
 
 
-def _show_report(result: "AdaptationReport", page: Path | None) -> None:
+def _show_report(result: AdaptationReport, page: Path | None) -> None:
     from tenor.reports.adaptation import adaptation_text
     from tenor.reports.pages import adaptation_page
 

@@ -78,7 +78,7 @@ def reading(
     assume_same: bool = False,
     sheet: str | None = None,
     encoding: str | None = None,
-) -> "Reading":
+) -> Reading:
     return {
         "feature": {name: Path(path).expanduser() for name, path in pairs(feature, "--feature").items()},
         "columns": pairs(column, "--column"),

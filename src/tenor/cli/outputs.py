@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tenor.api.inputs import Reading
 
 
-def check_outputs(outputs: list[Path | None], force: bool, reading: "Reading", *inputs: Path | None) -> None:
+def check_outputs(outputs: list[Path | None], force: bool, reading: Reading, *inputs: Path | None) -> None:
     named = [output for output in outputs if output is not None]
     if len({output.resolve() for output in named}) < len(named):
         raise TenorError(f"Two outputs have the same name, {named[0]}.")
@@ -51,7 +51,7 @@ def show(text: str) -> bool:
     return True
 
 
-def show_batches(batches: Iterable["pl.DataFrame"], out: Path | None) -> None:
+def show_batches(batches: Iterable[pl.DataFrame], out: Path | None) -> None:
     """It stops taking batches if nobody reads them."""
     from tenor.reports.tables import write_batches
 
@@ -61,5 +61,5 @@ def show_batches(batches: Iterable["pl.DataFrame"], out: Path | None) -> None:
         all(map(show, frames_text(batches)))
 
 
-def show_table(table: "pl.DataFrame", out: Path | None) -> None:
+def show_table(table: pl.DataFrame, out: Path | None) -> None:
     show_batches([table], out)

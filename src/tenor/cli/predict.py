@@ -81,7 +81,7 @@ def _sources(inputs: list[Path], texts: list[str]) -> list[Any]:
     return files + ([keyword_input({"text": texts})] if texts else [])
 
 
-def _write_report(tables: list["pl.DataFrame"], model: "tenor.Model", text_column: str | None, path: Path) -> None:
+def _write_report(tables: list[pl.DataFrame], model: tenor.Model, text_column: str | None, path: Path) -> None:
     from tenor.data.cells import stacked
     from tenor.reports.pages import prediction_page
 
@@ -93,13 +93,13 @@ class _Tally:
     """What has passed by on its way to the output."""
 
     keeps_tables: bool
-    tables: list["pl.DataFrame"] = field(default_factory=list)
+    tables: list[pl.DataFrame] = field(default_factory=list)
     rows: int = 0
     scored: int = 0
     unreadable: int = 0
     first_error: str | None = None
 
-    def count(self, tables: Iterable["pl.DataFrame"]) -> Iterator["pl.DataFrame"]:
+    def count(self, tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         for table in tables:
             errors = table["error"].drop_nulls()
             self.rows += len(table)

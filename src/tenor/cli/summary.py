@@ -67,7 +67,7 @@ def summary(
     _conclude(result, was_scored_now=scoring.has_scored_rows)
 
 
-def _conclude(result: "Summary", was_scored_now: bool) -> None:
+def _conclude(result: Summary, was_scored_now: bool) -> None:
     scores = result.scores
     errors = scores["error"].drop_nulls().to_list() if "error" in scores.columns else []
     if unscored := scores["score"].null_count():

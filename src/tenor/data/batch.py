@@ -28,32 +28,32 @@ class Batch:
         """(samples, modalities) booleans."""
         return torch.stack([mask.any(1) for mask in self.masks.values()], 1)
 
-    def with_masks(self, masks: dict[str, Tensor]) -> "Batch":
+    def with_masks(self, masks: dict[str, Tensor]) -> Batch:
         return Batch(self.values, masks)
 
-    def keeping(self, kept: Tensor) -> "Batch":
+    def keeping(self, kept: Tensor) -> Batch:
         """Only the modalities marked in `kept`, (samples, modalities)."""
         return self.with_masks({name: mask & kept[:, i, None] for i, (name, mask) in enumerate(self.masks.items())})
 
-    def zeroing(self, marked: Tensor) -> "Batch":
+    def zeroing(self, marked: Tensor) -> Batch:
         """Zeros for the values of the modalities marked in (samples, modalities). Their steps stay."""
         pairs = enumerate(self.values.items())
         return Batch({name: values * ~marked[:, i, None, None] for i, (name, values) in pairs}, self.masks)
 
-    def followed_by(self, other: "Batch") -> "Batch":
+    def followed_by(self, other: Batch) -> Batch:
         """The samples of both, which must be padded alike."""
         return Batch(
             {name: torch.cat([values, other.values[name]]) for name, values in self.values.items()},
             {name: torch.cat([mask, other.masks[name]]) for name, mask in self.masks.items()},
         )
 
-    def select(self, rows: Tensor) -> "Batch":
+    def select(self, rows: Tensor) -> Batch:
         return Batch(
             {name: values[rows] for name, values in self.values.items()},
             {name: mask[rows] for name, mask in self.masks.items()},
         )
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return Batch(
             {name: values.to(device) for name, values in self.values.items()},
             {name: mask.to(device) for name, mask in self.masks.items()},
@@ -86,10 +86,10 @@ class Feed:
             values[name], masks[name] = torch.from_numpy(padded), torch.from_numpy(mask)
         return Batch(values, masks).to(self.device)
 
-    def select(self, rows: np.ndarray) -> "Feed":
+    def select(self, rows: np.ndarray) -> Feed:
         return replace(self, store=self.store.select(rows))
 
-    def only(self, modality: str) -> "Feed":
+    def only(self, modality: str) -> Feed:
         return replace(self, scalings={modality: self.scalings[modality]})
 
     def by_length(self, padded_steps: int = 4096) -> Iterator[np.ndarray]:

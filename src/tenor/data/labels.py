@@ -1,6 +1,6 @@
 """Label ranges, and the common scale on which every network works."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from tenor.system.errors import TenorError
 from tenor.system.wording import option
 
 LabelRange = tuple[float, float]
-Values = TypeVar("Values", bound=Any)  # an array or a tensor
 
 CLASSES = ("negative", "neutral", "positive")
 LIMIT = 3.0
@@ -19,8 +18,8 @@ CLASS_RANGES = np.array([[-LIMIT, -0.5], [-0.5, 0.5], [0.5, LIMIT]])
 _MOST_GRADES = 11  # as in 0 to 10
 
 
-def convert(values: Values, source: LabelRange, target: LabelRange = COMMON_RANGE) -> Values:
-    """Map values linearly from one range to another; the middle of a range is neutral."""
+def convert[Values: Any](values: Values, source: LabelRange, target: LabelRange = COMMON_RANGE) -> Values:
+    """Map an array or a tensor linearly from one range to another; the middle of a range is neutral."""
     if tuple(source) == tuple(target):
         return values
     stretch = (target[1] - target[0]) / (source[1] - source[0])

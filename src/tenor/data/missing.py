@@ -48,7 +48,7 @@ class Missing:
     rates: dict[str, float]
 
     @classmethod
-    def parse(cls, spec: str | None) -> "Missing":
+    def parse(cls, spec: str | None) -> Missing:
         rates = {}
         for part in filter(str.strip, (spec or "").split(",")):
             name, _, typed = part.partition("=")

@@ -28,13 +28,13 @@ class Scaling:
         return np.clip(scaled, -CLIP, CLIP, out=scaled)
 
     @classmethod
-    def fit(cls, sequences: Sequences) -> "Scaling":
+    def fit(cls, sequences: Sequences) -> Scaling:
         """Statistics over all known values, in one pass and in flat memory."""
         count, mean, squares = np.zeros((3, sequences.width))
         rows = np.flatnonzero(sequences.present)
         blocks = np.cumsum(sequences.lengths[rows]) * sequences.width // (1 << 19)
         for block in np.split(rows, np.flatnonzero(np.diff(blocks)) + 1) if len(rows) else []:
-            steps = np.concatenate([sequences[row] for row in block], dtype=np.float64)
+            steps = np.concatenate([sequences[row] for row in block.tolist()], dtype=np.float64)
             known = ~np.isnan(steps)
             added = known.sum(0)
             block_mean = steps.sum(0, where=known) / np.maximum(added, 1)

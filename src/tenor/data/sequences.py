@@ -24,9 +24,7 @@ class Sequences:
     erased: np.ndarray | None = None  # (steps,) bool: simulated losses, which keep their place in time
 
     @classmethod
-    def of(
-        cls, sequences: Iterable[np.ndarray | None], name: str = "features", width: int | None = None
-    ) -> "Sequences":
+    def of(cls, sequences: Iterable[np.ndarray | None], name: str = "features", width: int | None = None) -> Sequences:
         writer = SequenceWriter(name, width)
         writer.extend(sequences)
         return writer.finish()
@@ -57,22 +55,22 @@ class Sequences:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[row] for row in range(len(self)))
 
-    def select(self, rows: np.ndarray) -> "Sequences":
+    def select(self, rows: np.ndarray) -> Sequences:
         """A view of some samples. The row -1 stands for a sample that lacks this modality."""
         return replace(self, starts=np.append(self.starts, 0)[rows], lengths=np.append(self.lengths, 0)[rows])
 
-    def only(self, keep: np.ndarray) -> "Sequences":
+    def only(self, keep: np.ndarray) -> Sequences:
         """A view in which samples outside `keep` lack this modality."""
         return replace(self, lengths=self.lengths * keep)
 
-    def compact(self) -> "Sequences":
+    def compact(self) -> Sequences:
         """The same samples, with `values` holding just their steps, in order."""
         offsets = self.offsets
         if self.erased is None and offsets[-1] == len(self.values) and np.array_equal(offsets[:-1], self.starts):
             return self
         return Sequences.of(self, width=self.width)
 
-    def pooled(self) -> "Sequences":
+    def pooled(self) -> Sequences:
         """Each sample's mean step."""
         if self.lengths.max(initial=0) <= 1:
             return self

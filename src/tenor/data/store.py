@@ -101,20 +101,20 @@ class Store:
         """Labels on the common scale of -3 to 3."""
         return convert(self.labels, self.known_range())
 
-    def with_range(self, stated: LabelRange | None = None) -> "Store":
+    def with_range(self, stated: LabelRange | None = None) -> Store:
         if stated is None:
             return replace(self, label_range=self.label_range or infer_range(self.labels))
         if self.labels_are_classes:
             return self
         return replace(self, label_range=check_range(self.labels, stated))
 
-    def select(self, rows: np.ndarray) -> "Store":
+    def select(self, rows: np.ndarray) -> Store:
         """The samples at these indices, or under this boolean mask."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         features = {name: sequences.select(rows) for name, sequences in self.features.items()}
         return replace(self, samples=self.samples[rows], features=features)
 
-    def with_splits(self) -> "Store":
+    def with_splits(self) -> Store:
         """Drawn splits become a column, since a part of the store would draw other ones."""
         if "split" in self.samples.columns:
             return self
@@ -124,7 +124,7 @@ class Store:
     def in_split(self, name: str) -> np.ndarray:
         return (self.with_splits().samples["split"] == split_name(name)).fill_null(False).to_numpy()
 
-    def split(self, name: str) -> "Store":
+    def split(self, name: str) -> Store:
         """One split. Without a split column, splits are drawn by group with a fixed seed."""
         store = self.with_splits()
         if not (chosen := store.in_split(name)).any():
@@ -132,20 +132,20 @@ class Store:
             raise TenorError(f"No sample is in the split '{name}'. Found: {some_of(found)}.")
         return store.select(chosen)
 
-    def labelled(self) -> "Store":
+    def labelled(self) -> Store:
         return self.select(~np.isnan(self.labels))
 
-    def unlabelled(self) -> "Store":
+    def unlabelled(self) -> Store:
         """What an adapter may see. Any column of the user's could hold a label, so all but ids and groups go."""
         kept = [name for name in ("id", "group") if name in self.samples.columns]
         return Store(self.samples.select(kept), self.features, self.fingerprints)
 
-    def with_modality(self, name: str, sequences: Sequences, fingerprint: Fingerprint) -> "Store":
+    def with_modality(self, name: str, sequences: Sequences, fingerprint: Fingerprint) -> Store:
         return replace(
             self, features={**self.features, name: sequences}, fingerprints={**self.fingerprints, name: fingerprint}
         )
 
-    def only(self, modalities: Iterable[str]) -> "Store":
+    def only(self, modalities: Iterable[str]) -> Store:
         kept = [name for name in modalities if name in self.features]
         return replace(
             self,
@@ -153,10 +153,10 @@ class Store:
             fingerprints={name: self.fingerprints[name] for name in kept},
         )
 
-    def without(self, *modalities: str) -> "Store":
+    def without(self, *modalities: str) -> Store:
         return self.only(name for name in self.features if name not in modalities)
 
-    def pooled(self) -> "Store":
+    def pooled(self) -> Store:
         return replace(self, features={name: sequences.pooled() for name, sequences in self.features.items()})
 
     def checksum(self) -> int:
@@ -202,7 +202,7 @@ class Store:
         }
 
     @classmethod
-    def open(cls, path: PathLike) -> "Store":
+    def open(cls, path: PathLike) -> Store:
         """Map a saved store into memory."""
         contents = container.read(path, "store")
         header, arrays = contents.header, contents.arrays

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import torch
@@ -12,10 +12,8 @@ from tenor.data.fingerprint import Fingerprint
 if TYPE_CHECKING:
     from tenor.extractors.decoding import Clip
 
-Piece = TypeVar("Piece")
 
-
-class MediaExtractor(Generic[Piece]):
+class MediaExtractor[Piece]:
     """Reading and encoding are apart, so that pieces of many short clips share one pass.
 
     Weights load on first use: a clip with no face never needs the face encoder.
@@ -28,12 +26,12 @@ class MediaExtractor(Generic[Piece]):
         self.fingerprint = fingerprint
         self.device = device
 
-    def read(self, clip: "Clip") -> Iterator[Piece]:
+    def read(self, clip: Clip) -> Iterator[Piece]:
         """The clip's pieces, such as utterances or face crops. No pieces means that the modality is absent."""
         raise NotImplementedError
 
     @contextmanager
-    def reading(self) -> "Iterator[Callable[[Clip], Iterator[Piece]]]":
+    def reading(self) -> Iterator[Callable[[Clip], Iterator[Piece]]]:
         """`read`, for one thread to call on clip after clip."""
         yield self.read
 

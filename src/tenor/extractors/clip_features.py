@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby, islice, takewhile
+from itertools import batched, groupby, takewhile
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +36,7 @@ _READS = {
 }
 
 
-def clip_of(row: dict[str, Any], extractor: str) -> "Clip | None":
+def clip_of(row: dict[str, Any], extractor: str) -> Clip | None:
     """What the extractor reads of a row."""
     column = next((column for column in _READS[extractor] if row.get(column)), None)
     if column is None:
@@ -54,7 +54,7 @@ def clip_of(row: dict[str, Any], extractor: str) -> "Clip | None":
 
 
 def clip_steps(
-    clips: "Sequence[Clip | None]", fingerprint: Fingerprint, device: torch.device, cached: bool
+    clips: Sequence[Clip | None], fingerprint: Fingerprint, device: torch.device, cached: bool
 ) -> Iterator[np.ndarray | UnreadableMedia]:
     """Each clip's steps, which are empty where the modality is absent, or else why it can't be read."""
     keys: dict[int, str] = {}
@@ -78,7 +78,7 @@ def clip_steps(
 
 
 def _fill(
-    cache: FeatureCache, clips: "dict[str, Clip]", fingerprint: Fingerprint, device: torch.device
+    cache: FeatureCache, clips: dict[str, Clip], fingerprint: Fingerprint, device: torch.device
 ) -> dict[str, str]:
     """Extract into the cache, which a clip enters only whole. Returns the causes of errors by key."""
     extractor, abandoned = media_extractor(fingerprint, device), threading.Event()
@@ -97,7 +97,7 @@ def _fill(
     return causes
 
 
-def _even_groups(clips: "dict[str, Clip]", count: int, keep_order: bool) -> "Iterator[dict[str, Clip]]":
+def _even_groups(clips: dict[str, Clip], count: int, keep_order: bool) -> Iterator[dict[str, Clip]]:
     """At most `count` groups of about as many seconds each. They are evenest with the longest clips first."""
     seconds = {key: _TYPICAL_SECONDS if c.end is None else np.clip(c.end - c.start, 1, 30) for key, c in clips.items()}
     keys = list(clips) if keep_order else sorted(clips, key=lambda key: -seconds[key])
@@ -108,7 +108,7 @@ def _even_groups(clips: "dict[str, Clip]", count: int, keep_order: bool) -> "Ite
 
 
 def _extract_together(
-    extractor: MediaExtractor, abandoned: threading.Event, clips: "dict[str, Clip]"
+    extractor: MediaExtractor, abandoned: threading.Event, clips: dict[str, Clip]
 ) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """The steps of the clips that can be read, and the causes of the others' errors. Their pieces share passes."""
     causes: dict[str, str] = {}
@@ -123,12 +123,12 @@ def _extract_together(
 
     encoded: dict[str, list[np.ndarray]] = {key: [] for key in clips}
     pieces = takewhile(lambda _: not abandoned.is_set(), read())
-    batches = iter(lambda: list(islice(pieces, extractor.batch_size)), [])
+    batches = batched(pieces, extractor.batch_size, strict=False)
     for keys, steps in in_parallel(partial(_encode, extractor), batches):
         for key, part in zip(keys, steps, strict=True):
             encoded[key].append(part)
     return {key: np.concatenate(parts or [NOTHING]) for key, parts in encoded.items() if key not in causes}, causes
 
 
-def _encode(extractor: MediaExtractor, batch: list[tuple[str, Any]]) -> tuple[list[str], list[np.ndarray]]:
+def _encode(extractor: MediaExtractor, batch: Sequence[tuple[str, Any]]) -> tuple[list[str], list[np.ndarray]]:
     return [key for key, _ in batch], extractor.encode([piece for _, piece in batch])

@@ -54,7 +54,7 @@ class _Survey:
     seconds: float
 
 
-def cut_recordings(store: Store, how: "Extraction") -> Store:
+def cut_recordings(store: Store, how: Extraction) -> Store:
     rows = store.samples.to_dicts()
     requests = [_request(row, has, how.listening.speakers) for row, has in zip(rows, store.has_any(), strict=True)]
     distinct = list(dict.fromkeys(filter(None, requests)))
@@ -92,16 +92,16 @@ def _request(row: dict[str, Any], has_features: bool, speakers: int | None) -> _
     return None
 
 
-def _each(how: "Extraction", work: Callable[..., list[Any]], items: Sequence[Any], description: str) -> Iterator[Any]:
+def _each(how: Extraction, work: Callable[..., list[Any]], items: Sequence[Any], description: str) -> Iterator[Any]:
     return chain.from_iterable(how.share_out(work, items, description) if items else [])
 
 
-def _survey_all(how: "Extraction", requests: Sequence[_Request]) -> list[_Survey | None]:
+def _survey_all(how: Extraction, requests: Sequence[_Request]) -> list[_Survey | None]:
     with open_cache(how.cached) as cache:
         return [_survey(request, how, cache) for request in progress(requests, "Finding speech")]
 
 
-def _survey(request: _Request, how: "Extraction", cache: FeatureCache) -> _Survey | None:
+def _survey(request: _Request, how: Extraction, cache: FeatureCache) -> _Survey | None:
     """None where the row stays as it is, whoever speaks in it."""
     clip, count = request.clip, request.speakers
     try:
@@ -138,7 +138,7 @@ def _placed(rows: list[dict[str, Any]], speakers: np.ndarray) -> Iterator[Cells]
         yield {"speaker": None if is_named else name, CHANNEL_COLUMN: channel}
 
 
-def _rows_of(recordings: list[list[Turn]], how: "Extraction") -> Iterator[list[Cells]]:
+def _rows_of(recordings: list[list[Turn]], how: Extraction) -> Iterator[list[Cells]]:
     pieces = [[sentences.pieces(turn) for turn in recording] for recording in recordings]
     clips = [list(chain.from_iterable(of_turns)) for of_turns in pieces]
     transcriber = how.listening.transcription()
@@ -168,9 +168,7 @@ def _main_language(passages: Iterable[Passage]) -> str:
     return max(votes, key=votes.__getitem__, default="en")
 
 
-def _transcribed(
-    recordings: list[list[Clip]], transcriber: Fingerprint, how: "Extraction"
-) -> dict[Clip, list[Passage]]:
+def _transcribed(recordings: list[list[Clip]], transcriber: Fingerprint, how: Extraction) -> dict[Clip, list[Passage]]:
     """By piece, for those that can be read."""
 
     def hear(clips: list[Clip], fingerprint: Fingerprint) -> dict[Clip, list[Passage]]:
@@ -190,7 +188,7 @@ def _transcribed(
     return heard
 
 
-def _transcribe_all(transcriber: Fingerprint, how: "Extraction", clips: Sequence[Clip]) -> list[list[Passage] | None]:
+def _transcribe_all(transcriber: Fingerprint, how: Extraction, clips: Sequence[Clip]) -> list[list[Passage] | None]:
     results = clip_steps(clips, transcriber, how.device, how.cached)
     return [None if isinstance(steps, UnreadableMedia) else words.from_bytes(steps) for steps in results]
 

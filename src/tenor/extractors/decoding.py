@@ -37,7 +37,7 @@ class Clip:
     channel: int | None = None  # the only one to hear, where each party has its own
     lone_face: bool = False  # use a face only if no other is in view
 
-    def between(self, start: float, end: float) -> "Clip":
+    def between(self, start: float, end: float) -> Clip:
         return replace(self, start=start, end=end)
 
     def identity(self) -> tuple[object, ...]:
@@ -176,7 +176,7 @@ def picture(path: str) -> np.ndarray:
             image = ImageOps.exif_transpose(image)
         except Image.DecompressionBombError:
             raise ValueError(too_large) from None
-        except (Image.UnidentifiedImageError, SyntaxError, EOFError, RuntimeError):
+        except Image.UnidentifiedImageError, SyntaxError, EOFError, RuntimeError:
             raise ValueError(f"it is damaged, or not one of {', '.join(_PICTURE_FORMATS)}") from None
         if image.mode.startswith(("I", "F")):
             levels = np.asarray(image)

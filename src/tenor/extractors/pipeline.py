@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
     from tenor.extractors.decoding import Clip
 
 _CLIPS_PER_PIECE, _TEXTS_PER_PIECE = 16, 1024
-
-T = TypeVar("T")
 
 
 def _has_media(samples: pl.DataFrame, columns: Sequence[str] = MEDIA) -> bool:
@@ -89,8 +87,8 @@ class Extraction:
 
         return cut_recordings(store, self)
 
-    def share_out(
-        self, work: "Callable[[Extraction, Any], T]", items: Any, description: str, most: int = _CLIPS_PER_PIECE
+    def share_out[T](
+        self, work: Callable[[Extraction, Any], T], items: Any, description: str, most: int = _CLIPS_PER_PIECE
     ) -> Iterator[T]:
         """Work on a list or a table in one piece, or on a cluster in pieces that are quick to redo."""
         if self.cluster is None:
@@ -100,7 +98,7 @@ class Extraction:
         return self.cluster.map(partial(_on_worker, work, self, self.cluster), pieces, description)
 
 
-def _on_worker(work: Callable[[Extraction, Any], T], how: Extraction, cluster: Cluster, piece: Any) -> T:
+def _on_worker[T](work: Callable[[Extraction, Any], T], how: Extraction, cluster: Cluster, piece: Any) -> T:
     return work(replace(how, device=cluster.own_device(), cluster=None), piece)
 
 
@@ -156,7 +154,7 @@ class _Pass:
             texts, fingerprint, self.how.device, self.how.pooled, self.how.cached, self.how.text_updates
         )
 
-    def _clips(self, store: Store, fingerprint: Fingerprint) -> "list[Clip | None]":
+    def _clips(self, store: Store, fingerprint: Fingerprint) -> list[Clip | None]:
         rows = enumerate(store.samples.iter_rows(named=True))
         return [None if index in self._errors else clip_of(row, fingerprint.extractor) for index, row in rows]
 
@@ -174,7 +172,7 @@ class _Pass:
         texts = [text or transcript for text, transcript in zip(texts, said, strict=True)]
         return replace(store, samples=store.samples.with_columns(text=pl.Series(texts, dtype=pl.String)))
 
-    def _media(self, clips: "list[Clip | None]", fingerprint: Fingerprint) -> Iterator[np.ndarray]:
+    def _media(self, clips: list[Clip | None], fingerprint: Fingerprint) -> Iterator[np.ndarray]:
         """Each clip's steps, which are empty where the modality is absent or the clip can't be read."""
         for row, steps in enumerate(clip_steps(clips, fingerprint, self.how.device, self.how.cached)):
             if isinstance(steps, UnreadableMedia):

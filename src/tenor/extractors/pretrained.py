@@ -25,6 +25,8 @@ _SMALL_FILES = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
 # A model file may only name a folder that the user once typed, never a path of its own.
 _LOCAL = "local-folder"
+# Seconds. A setting of years, which means "never", overflows in the hub's HTTP client.
+_LONGEST_TIMEOUT = 86_400
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -73,6 +75,9 @@ def _hub() -> Any:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub.constants
 
+    limits = huggingface_hub.constants
+    limits.HF_HUB_ETAG_TIMEOUT = min(limits.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
+    limits.HF_HUB_DOWNLOAD_TIMEOUT = min(limits.HF_HUB_DOWNLOAD_TIMEOUT, _LONGEST_TIMEOUT)
     return huggingface_hub
 
 

@@ -40,7 +40,7 @@ METHODS = {
 }
 
 
-def find_method(method: MethodLike) -> "type[Method[Any]]":
+def find_method(method: MethodLike) -> type[Method[Any]]:
     """A method that the user named. It may import their code, so a file's word goes to `method_of_file` instead."""
     from tenor.methods.base import Method
 
@@ -52,19 +52,19 @@ def find_method(method: MethodLike) -> "type[Method[Any]]":
     return found
 
 
-def name_of(method: "type[Method[Any]]") -> str:
+def name_of(method: type[Method[Any]]) -> str:
     """Its name in METHODS, or else where it is defined, however the user came to it."""
     reference = own_code.reference_of(method)
     return next((name for name, place in METHODS.items() if reference == f"{__name__}.{place}"), reference)
 
 
-def code_of(method: "type[Method[Any]]") -> list[str]:
+def code_of(method: type[Method[Any]]) -> list[str]:
     """What tells its saved work from that of other code, or of the same class before an edit. Nothing for Tenor's."""
     name = name_of(method)
     return [] if name in METHODS else [name, own_code.source_digest(method.__module__)]
 
 
-def method_of_file(name: str, path: object) -> "type[Method[Any]]":
+def method_of_file(name: str, path: object) -> type[Method[Any]]:
     """The method that a model file names, from among Tenor's, the installed ones and those that the user allows."""
     if name in METHODS:
         return find_method(name)

@@ -1,6 +1,6 @@
 """A method: typed settings, a network and a loss."""
 
-from typing import ClassVar, Generic, Self, TypeVar
+from typing import ClassVar, Self
 
 from pydantic import model_validator
 
@@ -35,10 +35,7 @@ class TransformerSettings(MethodSettings):
         )
 
 
-S = TypeVar("S", bound=Schedule)
-
-
-class Method(Network, Generic[S]):
+class Method[S: Schedule](Network):
     settings_type: ClassVar[type[Schedule]] = MethodSettings
     # True if the network reads only each sequence's mean, so that pooled features are enough.
     pooled: ClassVar[bool] = False

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TypeVar
 
 from torch import nn
 
@@ -26,10 +25,7 @@ class BaselineSettings(MethodSettings):
         return self.size({"text": text, "vision": vision}.get(modality, other))
 
 
-S = TypeVar("S", bound=BaselineSettings)
-
-
-class Baseline(Method[S]):
+class Baseline[S: BaselineSettings](Method[S]):
     @property
     def lead(self) -> str:
         """The modality that plays the part of text."""

@@ -59,7 +59,7 @@ class LosingWords(Labelled):
     rates: np.ndarray
 
     @classmethod
-    def of(cls, data: Labelled, seed: int) -> "LosingWords":
+    def of(cls, data: Labelled, seed: int) -> LosingWords:
         """One damaged copy of each text, since encoding takes longer than training does."""
         feed, levels = data.feed.only("text"), np.random.default_rng(seed).integers(len(_WORD_RATES), size=len(data))
         texts = feed.store.only(["text"])

@@ -65,15 +65,15 @@ class Targets:
     log_priors: Tensor  # (samples, 3), added to the model's own: what the sample's corpus explains by itself
 
     @classmethod
-    def of(cls, labels: Tensor, graded: Tensor) -> "Targets":
+    def of(cls, labels: Tensor, graded: Tensor) -> Targets:
         polar = torch.where(graded, ((labels.abs() - _NEUTRAL_WITHIN) / _BLUR).sigmoid(), 1) * (labels != 0)
         chances = torch.stack([polar * (labels < 0), 1 - polar, polar * (labels > 0)], 1)
         return cls(chances, labels, graded, torch.zeros_like(chances))
 
-    def __getitem__(self, rows: object) -> "Targets":
+    def __getitem__(self, rows: object) -> Targets:
         return Targets(*(values[rows] for values in vars(self).values()))
 
-    def with_priors(self, corpora: Tensor, balance: float) -> "Targets":
+    def with_priors(self, corpora: Tensor, balance: float) -> Targets:
         """Logit adjustment (Menon et al. 2021). A corpus with few neutrals then doesn't teach that they are rare."""
         counts = self.chances.new_ones(int(corpora.max()) + 1, 3).index_add(0, corpora, self.chances)
         return Targets(self.chances, self.scores, self.graded, balance * counts.log()[corpora] * ~self.graded[:, None])

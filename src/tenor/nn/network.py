@@ -28,7 +28,7 @@ class Output:
     prediction: Tensor  # (samples, 1) scores on the common scale, or (samples, 3) logits
     embedding: Tensor  # (samples, width), fused
     modality_embeddings: dict[str, Tensor] = field(default_factory=dict)
-    alone: dict[str, "Output"] = field(default_factory=dict)  # what it would be, given only that modality
+    alone: dict[str, Output] = field(default_factory=dict)  # what it would be, given only that modality
     expected_error: Tensor | None = None  # (samples,) by the network's own estimate
     chances: Tensor | None = None  # (samples, 3) of the classes, from a network that has them beside a score
     traces: dict[tuple[str, str], Trace] = field(default_factory=dict)  # by (query, source), on request

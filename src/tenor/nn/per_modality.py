@@ -1,14 +1,11 @@
 """A module for each modality."""
 
 from collections.abc import Iterator, Mapping
-from typing import Generic, TypeVar
 
 from torch import nn
 
-M = TypeVar("M", bound=nn.Module)
 
-
-class PerModality(nn.Module, Generic[M]):
+class PerModality[M: nn.Module](nn.Module):
     """Like `nn.ModuleDict`, which would refuse users' names such as `keys` or `face.left`."""
 
     def __init__(self, modules: Mapping[str, M]) -> None:

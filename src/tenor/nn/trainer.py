@@ -28,7 +28,7 @@ class Labelled:
         target = torch.from_numpy(self.targets[rows]).to(self.feed.device, torch.float32)
         return Example(drop_modalities(full, dropout), full, target)
 
-    def complete(self) -> "Labelled":
+    def complete(self) -> Labelled:
         """The samples that have every modality, or all samples if none does."""
         whole = self.feed.store.has_all(self.feed.scalings)
         return Labelled(self.feed.select(whole), self.targets[whole]) if whole.any() else self

@@ -117,7 +117,7 @@ def report_page(summary: Summary, highlights: Sequence[Highlight | None]) -> str
     )
 
 
-def adaptation_page(report: "AdaptationReport") -> str:
+def adaptation_page(report: AdaptationReport) -> str:
     from tenor.reports.adaptation import SHIFT_KEY, modality_rows, opening  # this brings in PyTorch
 
     def histogram(scores: np.ndarray) -> list[dict[str, int]]:

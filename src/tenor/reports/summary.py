@@ -91,7 +91,7 @@ class Summary:
         self.columns = [name for name in self.by if name in scores.columns]
         self.periods = [name for name in self.by if name not in scores.columns]
 
-    def regrouped(self, by: Sequence[str]) -> "Summary":
+    def regrouped(self, by: Sequence[str]) -> Summary:
         other = Summary(self.scores, self.label_range, by, self._time, self.texts.name)
         other.days, other.notice = self.days, self.notice
         return other

@@ -32,5 +32,8 @@ def declines_text(summary: Summary) -> list[str]:
 
 def summary_text(summary: Summary) -> str:
     table = summary.table().drop("worse_since", strict=False)
-    rows = [list(map(printable, table.columns)), *(list(map(_cell, table.columns, row)) for row in table.iter_rows())]
+    rows = [
+        list(map(printable, table.columns)),
+        *(list(map(_cell, table.columns, row, strict=True)) for row in table.iter_rows()),
+    ]
     return "\n\n".join(filter(None, [aligned(rows), "\n".join(declines_text(summary))]))

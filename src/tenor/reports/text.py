@@ -20,7 +20,7 @@ def printable(text: str) -> str:
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def _cell(column: str, value: Any) -> str:
@@ -36,7 +36,7 @@ def _cell(column: str, value: Any) -> str:
     return text if column in ("id", "error") or len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
 
 
-def frames_text(frames: Iterable["pl.DataFrame"]) -> Iterator[str]:
+def frames_text(frames: Iterable[pl.DataFrame]) -> Iterator[str]:
     """A piece of one table per frame. Empty columns are left out, and the header is repeated if one is added.
 
     The text goes last, where its width disturbs nothing.
@@ -46,12 +46,12 @@ def frames_text(frames: Iterable["pl.DataFrame"]) -> Iterator[str]:
         names = [n for n in frame.columns if n in ("id", "score", "label", *widths) or frame[n].count()]
         names = [name for name in names if name != "input_text"]  # a sentence's whole text would fill the screen
         names.sort(key=lambda name: name == "text")
-        rows = [list(map(_cell, names, row)) for row in frame[names].iter_rows()]
+        rows = [list(map(_cell, names, row, strict=True)) for row in frame[names].iter_rows()]
         if names != list(widths):
             rows, widths = [list(map(printable, names)), *rows], dict.fromkeys(names, 0)
         for name, cells in zip(names, zip(*rows, strict=True), strict=False):
             widths[name] = max(widths[name], *map(len, cells))
-        yield "\n".join("  ".join(map(str.ljust, row, widths.values())).rstrip() for row in rows)
+        yield "\n".join("  ".join(map(str.ljust, row, widths.values(), strict=True)).rstrip() for row in rows)
 
 
 def metric_text(metric: str, value: float) -> str:
@@ -62,7 +62,7 @@ def metric_text(metric: str, value: float) -> str:
     return f"{100 * value:.1f}" if is_share(metric) else f"{value:.3f}"
 
 
-def evaluation_text(evaluation: "Evaluation") -> str:
+def evaluation_text(evaluation: Evaluation) -> str:
     from tenor.evaluation.metrics import TITLES
 
     rows = [["metric", "model", "95% interval", "constant"]]

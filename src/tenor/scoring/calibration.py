@@ -27,7 +27,7 @@ class Calibration:
     confidence: tuple[float, ...] = ()  # the weights of a logistic regression on `cues`
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Calibration":
+    def from_json(cls, saved: Mapping[str, Any]) -> Calibration:
         return cls(saved["reach"], tuple(saved["neutral"]), tuple(saved["thresholds"]), tuple(saved["confidence"]))
 
     def cues(

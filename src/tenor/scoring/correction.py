@@ -10,7 +10,7 @@ Without the lead, l and the first term are both `lead_mean`. Last, `opinion` is 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,10 +22,8 @@ from tenor.data.store import Store
 from tenor.scoring.evidence import Answer
 from tenor.scoring.source_profile import pooled_matrix
 
-Array = TypeVar("Array", np.ndarray, Tensor)
 
-
-def polarity_of(prediction: Array) -> Array:
+def polarity_of[Array: (np.ndarray, Tensor)](prediction: Array) -> Array:
     return prediction[:, 0] if prediction.shape[1] == 1 else (prediction[:, 2] - prediction[:, 0]) / 2
 
 
@@ -47,7 +45,7 @@ class Readout:
         return np.stack([self.scaling.mean, self.scaling.std, self.weights], dtype=np.float32)
 
     @classmethod
-    def from_rows(cls, rows: np.ndarray) -> "Readout":
+    def from_rows(cls, rows: np.ndarray) -> Readout:
         return cls(Scaling(rows[0], rows[1]), rows[2])
 
 
@@ -103,7 +101,7 @@ class Correction:
         return {name: getattr(self, name) for name in plain}, arrays | {"knots": self.knots}
 
     @classmethod
-    def from_file(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Correction":
+    def from_file(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Correction:
         return cls(
             **{**header, "muted": tuple(header["muted"])},
             repairs={name: Scaling(*rows) for name, rows in section(arrays, "repair").items()},

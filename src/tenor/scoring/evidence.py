@@ -18,7 +18,7 @@ class Answer:
     chances: Tensor | None  # (samples, 3), if the network gives them
 
     @classmethod
-    def of(cls, output: Output) -> "Answer":
+    def of(cls, output: Output) -> Answer:
         return cls(
             output.prediction, output.prediction.softmax(1) if output.prediction.shape[1] > 1 else output.chances
         )
@@ -30,7 +30,7 @@ class Answer:
         negative, neutral, positive = self.chances.clamp(min=_LEAST_CHANCE).unbind(1)
         return torch.stack([positive / negative, (positive + negative) / neutral], 1).log()
 
-    def given(self, more: Tensor) -> "Answer":
+    def given(self, more: Tensor) -> Answer:
         """With more evidence, (samples, 2). A score moves as the hurdle's would, at a middling strength."""
         before, after = (F.pad(evidence, (0, 2)) for evidence in (self.evidence, self.evidence + more))
         log_chances = hurdle.log_chances(after)
@@ -38,7 +38,7 @@ class Answer:
             return Answer(log_chances, log_chances.exp())
         return Answer(self.prediction + (hurdle.score(after) - hurdle.score(before))[:, None], log_chances.exp())
 
-    def moved(self, change: Tensor, neutral_offset: float = 0.0) -> "Answer":
+    def moved(self, change: Tensor, neutral_offset: float = 0.0) -> Answer:
         """With its polarity changed by (samples,)."""
         if self.prediction.shape[1] == 1:
             return Answer(self.prediction + change[:, None], self.chances)

@@ -88,7 +88,7 @@ class Refinement:
         return header | {"lessons": [(lesson.gain, lesson.bias) for lesson in self.lessons]}, arrays
 
     @classmethod
-    def from_file(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Refinement":
+    def from_file(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Refinement:
         lessons = tuple(
             Lesson(gain, bias, _readouts_from(arrays, f"lesson/{kind}"))
             for kind, (gain, bias) in enumerate(header["lessons"])

@@ -81,17 +81,17 @@ class Scorer:
         """Of the network's modalities, and of any that adaptation has learned since."""
         return self.network.shape.widths | {name: readout.scaling.width for name, readout in self.readouts.items()}
 
-    def corrected(self, correction: Correction | None, target: Store) -> "Scorer":
+    def corrected(self, correction: Correction | None, target: Store) -> Scorer:
         """With this correction in place of any other. It may read modalities of the target that the network can't."""
         return replace(self, correction=correction)._reading(target.fingerprints | self.fingerprints)
 
-    def refined(self, refinement: Refinement | None, fingerprints: dict[str, Fingerprint]) -> "Scorer":
+    def refined(self, refinement: Refinement | None, fingerprints: dict[str, Fingerprint]) -> Scorer:
         return replace(self, refinement=refinement)._reading(fingerprints | self.fingerprints)
 
-    def _reading(self, known: dict[str, Fingerprint]) -> "Scorer":
+    def _reading(self, known: dict[str, Fingerprint]) -> Scorer:
         return replace(self, fingerprints={name: known[name] for name in self.widths})
 
-    def clone(self) -> "Scorer":
+    def clone(self) -> Scorer:
         """A copy whose network may be trained."""
         return replace(self, network=copy.deepcopy(self.network))
 

@@ -23,7 +23,7 @@ class Traffic:
     most_bytes: int  # of all their bodies together, which lie in memory or on disk
     patience: float  # seconds that a body may pause for
     held_bytes: int = 0
-    exchanges: set["Exchange"] = field(default_factory=set)
+    exchanges: set[Exchange] = field(default_factory=set)
 
     def stop(self) -> None:
         refusal = HTTPException(503, "The server is stopping. Send this again once it is back.", _CLOSE)

@@ -47,7 +47,7 @@ class Job:
     names: dict[str, str] = field(default_factory=dict)  # the client's name for each path
     is_one_text: bool = False
 
-    def is_like(self, other: "Job") -> bool:
+    def is_like(self, other: Job) -> bool:
         return (self.options, self.interface) == (other.options, other.interface)
 
     @property

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 
@@ -21,8 +20,6 @@ from tenor.serving.worker import Work, Worker
 
 # In characters, each row counting a few more. A request past the first goes to the slow lane.
 QUICK_SIZE, _BATCH_SIZE = 4_000, 8_000
-
-T = TypeVar("T")
 
 
 def size_of(job: Job) -> int:
@@ -53,7 +50,7 @@ class Lane:
         finally:
             self._admitted -= 1
 
-    async def in_turn(self, call: Callable[[], T]) -> T:
+    async def in_turn[T](self, call: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._thread.submit(call))
 
 

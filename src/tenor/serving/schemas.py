@@ -1,6 +1,6 @@
 """The options, bodies and replies of requests."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
@@ -14,7 +14,6 @@ MAX_REPORT_ROWS = 100_000
 MAX_FILES = 64
 MAX_SPEAKERS = 20
 
-T = TypeVar("T")
 Name = Annotated[str, Field(max_length=1000)]
 
 
@@ -128,7 +127,7 @@ _TEXT, _TEXTS = TypeAdapter(Text), TypeAdapter(Annotated[list[Text], Field(max_l
 _SCORED_ROWS = TypeAdapter(ScoredRows)
 
 
-def _parsed(adapter: TypeAdapter[T], body: bytes, hint: str) -> T:
+def _parsed[T](adapter: TypeAdapter[T], body: bytes, hint: str) -> T:
     try:
         return adapter.validate_json(body)
     except ValidationError as error:

@@ -60,7 +60,7 @@ class Worker:
                     raise message if isinstance(message, TenorError) else logged_fault(message)
                 emit(message)
             self._interrupt()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.kill()
             raise HTTPException(422, "Reading this input crashed the decoder or ran out of memory.") from None
 

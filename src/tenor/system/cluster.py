@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -13,14 +13,11 @@ from tenor.system.device import choose_device
 from tenor.system.errors import TenorError, extra
 from tenor.system.progress import progress
 
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
-
 _RETRIES = 3
 _PIECES_PER_WORKER = 4  # under way at once, which bounds the results that wait for an earlier one
 
 
-def _call(work: Callable[[Piece], Result], piece: Piece) -> Result:
+def _call[Piece, Result](work: Callable[[Piece], Result], piece: Piece) -> Result:
     return work(piece)
 
 
@@ -32,7 +29,7 @@ class Cluster:
     gpus: int  # per piece
 
     @classmethod
-    def connect(cls, address: str | bool | None, device: torch.device) -> "Cluster | None":
+    def connect(cls, address: str | bool | None, device: torch.device) -> Cluster | None:
         """With True, the cluster that RAY_ADDRESS names, or else a new one on this machine's loopback."""
         if not address:
             return None
@@ -59,7 +56,9 @@ class Cluster:
         """Call it in a worker."""
         return choose_device(None if self.gpus else "cpu")
 
-    def map(self, work: Callable[[Piece], Result], pieces: Iterable[Piece], description: str) -> Iterator[Result]:
+    def map[Piece, Result](
+        self, work: Callable[[Piece], Result], pieces: Iterable[Piece], description: str
+    ) -> Iterator[Result]:
         import ray
 
         task = ray.remote(num_cpus=1, num_gpus=self.gpus, max_retries=_RETRIES, max_calls=0)(_call)

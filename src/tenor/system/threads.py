@@ -14,15 +14,10 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
 from itertools import chain, islice
-from typing import ParamSpec, TypeVar
 
 import cachetools
 import torch
 from threadpoolctl import ThreadpoolController
-
-Arguments = ParamSpec("Arguments")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _AHEAD = 4  # pieces for each thread, so that one long piece doesn't leave the others idle
 
@@ -62,7 +57,7 @@ def without_warnings() -> Iterator[None]:
         yield
 
 
-def made_once(make: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def made_once[**Arguments, Result](make: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Keep the last three results. Threads that ask together wait for one of them to make it.
 
     So `make` must share out no work: every thread that could take it might be waiting.
@@ -91,7 +86,7 @@ def _pool(count: int, _process: int) -> ThreadPoolExecutor:
     return pool
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_parallel[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, a few items ahead. A lone item stays in the calling thread, where its parts can be shared out."""
     count, items = thread_count(), iter(items)
     first = list(islice(items, 2))

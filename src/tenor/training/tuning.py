@@ -65,7 +65,7 @@ class Tuning:
     teacher: Teacher | None = None
 
     @classmethod
-    def of(cls, start: str | Scorer, settings: TuningSettings, pooled: bool) -> "Tuning":
+    def of(cls, start: str | Scorer, settings: TuningSettings, pooled: bool) -> Tuning:
         """From a pretrained encoder or a tuned model. For a method that reads one step, it learns to pool."""
         if settings.lexicon and not pooled:
             raise TenorError(f"The setting {_PREFIX}lexicon is for methods that read one step, such as experts.")

@@ -31,7 +31,7 @@ class _Layout:
     recognised: int
 
     @classmethod
-    def of(cls, lines: list[str], delimiter: str, columns: Columns) -> "_Layout":
+    def of(cls, lines: list[str], delimiter: str, columns: Columns) -> _Layout:
         rows: list[Cells] = []
         with suppress(csv.Error):
             rows.extend(islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), HEADER_WITHIN))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,10 +18,9 @@ _MMSA_COLUMNS = ["video_id", "clip_id", "text", "label", "label_T", "label_A", "
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?|sum(me|a)?|gesamt|totaa?le?|итого|合[计計]|总计|總計|합계")
 
 Row = tuple[int, Cells]  # with its number in the file
-T = TypeVar("T")
 
 
-def batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
+def batches[T](items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
     batch, size = [], 0
     for item in items:
         batch.append(item)

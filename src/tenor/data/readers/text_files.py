@@ -39,7 +39,7 @@ def encoding_of(path: Path, origin: str) -> str:
     is_latin = not re.search(rb"[\x80-\xff]{3}", evidence)
     guesses = chardet.detect_all(evidence, ignore_threshold=True, prefer_superset=True)
 
-    def weight(guess: "chardet.DetectionDict") -> float:
+    def weight(guess: chardet.DetectionDict) -> float:
         is_common = is_latin and str(guess["encoding"]).lower().startswith("windows")
         return guess["confidence"] * (_WINDOWS_ODDS if is_common else 1)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from itertools import batched
 
 import cv2
 import numpy as np
@@ -129,6 +129,6 @@ class FaceExtractor(PictureExtractor):
 
     def _crops(self, reel: Reel, clip: Clip) -> Iterator[np.ndarray]:
         found = map(self.find, reel.frames(clip, min(self.fingerprint.options["per_second"], 30)))
-        while frames := list(islice(found, _FRAMES_PER_CHOICE)):
+        for frames in map(list, batched(found, _FRAMES_PER_CHOICE, strict=False)):
             faces = lone_faces(frames) if clip.lone_face else follow_main_face(frames)
             yield from (self._square(face.crop) for face in faces)

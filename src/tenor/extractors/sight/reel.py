@@ -17,7 +17,7 @@ _LONGEST_GAP = 2.0  # seconds that are quicker to decode through than to seek ov
 _Timed = tuple[float, Any, float]  # a frame, between its time and its pixels' aspect ratio
 
 
-def _frames_from(clip: Clip) -> Generator[_Timed, None, None]:
+def _frames_from(clip: Clip) -> Generator[_Timed]:
     """From a little before the clip's start to the file's end."""
     with containers.open_container(clip.path) as container:
         stream = decoding.stream_of(container, "video", clip)
@@ -50,7 +50,7 @@ class Reel:
     """
 
     def __init__(self) -> None:
-        self._rest: Generator[_Timed, None, None] | None = None
+        self._rest: Generator[_Timed] | None = None
         self._stop: tuple[Clip, list[_Timed]] | None = None  # the last clip, and the frames either side of its end
 
     def close(self) -> None:

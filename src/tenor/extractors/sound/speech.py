@@ -143,7 +143,7 @@ class Utterance:
     def seconds(self) -> float:
         return len(self.samples) / SAMPLE_RATE
 
-    def part(self, first: int, last: int) -> "Utterance":
+    def part(self, first: int, last: int) -> Utterance:
         """From one frame up to another."""
         start = self.start + first / FRAME_RATE
         return Utterance(start, self.samples[first * FRAME : last * FRAME], self.chances[first:last])

@@ -37,7 +37,8 @@ class _Encoder(nn.Module):
 
 @cache
 def _encoder(device: torch.device) -> _Encoder:
-    weights = torch.load(pretrained.file_in_wheel(*_WEIGHTS), "cpu", weights_only=True)["model_state"]
+    # PyTorch reads its older format only as a whole pickle. That is safe here, since the file's hash is pinned.
+    weights = torch.load(pretrained.file_in_wheel(*_WEIGHTS), "cpu", weights_only=False)["model_state"]
     with torch.random.fork_rng([]):  # making layers draws random numbers, which a seeded training run would miss
         encoder = _Encoder()
     encoder.load_state_dict({name: weights[name] for name in encoder.state_dict()})

@@ -61,7 +61,7 @@ def from_bytes(encoded: np.ndarray) -> list[Passage]:
     return [Passage(**line | {"words": [Word(*word) for word in line["words"]]}) for line in lines]
 
 
-def report_doubts(heard: "Collection[tuple[Clip, list[Passage]]]") -> None:
+def report_doubts(heard: Collection[tuple[Clip, list[Passage]]]) -> None:
     for doubt, notice in _NOTICES.items():
         clips = [clip for clip, passages in heard if any(passage.doubt == doubt for passage in passages)]
         places = [Path(clip.path).name + f" from {clip.start:g} s" * (clip.end is not None) for clip in clips]

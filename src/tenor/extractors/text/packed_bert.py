@@ -50,7 +50,7 @@ def _holds_every_weight(path: Path, layers: int) -> bool:
     try:
         with safe_open(path, "pt") as file:
             return layers > 0 and needed <= set(map(_plain_name, file.keys()))
-    except (OSError, SafetensorError):
+    except OSError, SafetensorError:
         return False
 
 

@@ -46,7 +46,7 @@ def own_prose(text: str) -> str:
 
 
 @cache
-def _markdown() -> "MarkdownIt":
+def _markdown() -> MarkdownIt:
     """Only the rules that plain prose can't set off: stars and dashes stay as they were typed."""
     from markdown_it import MarkdownIt
 

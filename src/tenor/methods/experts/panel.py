@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
@@ -43,9 +43,6 @@ class PanelSettings(Schedule):
     modality_dropout: Chance = 0.5
 
 
-S = TypeVar("S", bound=PanelSettings)
-
-
 def aims_of(labels: Tensor) -> Tensor:
     """What an expert learns, (samples, 2): POLARITY and NEUTRALITY."""
     return torch.stack([labels, (labels.abs() < _NEUTRAL_WITHIN).float()], 1)
@@ -55,7 +52,7 @@ def _tensor(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.tensor(array, dtype=torch.float32 if array.dtype.kind == "f" else None, device=device)
 
 
-class Panel(Method[S]):
+class Panel[S: PanelSettings](Method[S]):
     exportable = True
     pooled = True
     fusion: nn.Module
