@@ -1,5 +1,7 @@
 """Raw clips, recordings and posts through the model that ships in the package."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +87,12 @@ def test_a_voice_does_not_sound_angrier_for_talking_longer(model, data):
     spans = {"audio": [str(data / "clips/mosei_talk.mp4")] * 5, "start": starts, "end": [12, *(starts[1:] + 3)]}
     whole, *parts = model.predict(spans, without=["text"])["audio_score"]
     assert whole == pytest.approx(np.mean(parts), abs=0.4)
+
+
+def test_scoring_a_video_imports_none_of_the_slow_libraries():
+    slow = "{'sympy', 'transformers', 'librosa', 'onnx'}"
+    code = f"import sys, tenor; tenor.load().predict(sys.argv[1], cache=False); print(*{slow} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code, ROOT / "examples/praise.mp4"], text=True) == "\n"
 
 
 def test_capitals_score_like_normal_text(model):

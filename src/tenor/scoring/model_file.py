@@ -19,6 +19,7 @@ from tenor.scoring.migration import migrated
 from tenor.scoring.refinement import Refinement
 from tenor.scoring.scorer import Scorer
 from tenor.scoring.source_profile import Profile
+from tenor.system.device import without_weights
 from tenor.system.errors import TenorError
 from tenor.system.files import PathLike
 
@@ -71,7 +72,7 @@ def load(path: PathLike, device: torch.device, named: MethodLike | None = None) 
         settings = method.settings_type.parse(header["settings"], str(path))
         # On the meta device nothing is allocated, so a file can't claim more memory than its own size.
         # A user's network is built for real, since it may compute tensors that it doesn't save.
-        with torch.device("meta") if name in METHODS else seeded("loading"):
+        with without_weights() if name in METHODS else seeded("loading"):
             network = method(Shape(header["widths"], header["task"]), settings)
         network.load_state_dict(
             {name: torch.from_numpy(a) for name, a in section(arrays, "network").items()}, assign=True

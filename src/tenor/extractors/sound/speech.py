@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tenor.extractors import decoding
 from tenor.extractors.decoding import SAMPLE_RATE, Clip
+from tenor.system.device import without_weights
 
 LONGEST_CLIP = 30.0
 FRAME, _CONTEXT = 512, 64
@@ -28,7 +29,8 @@ _MOST_DIFFERENCE = 1e-3  # of their power, between channels that are copies
 def _detector() -> tuple[dict[str, Tensor], torch.nn.LSTM]:
     # Only the package's weights are used: importing it would limit PyTorch to one thread.
     weights = load_file(str(distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k.safetensors")))
-    lstm = torch.nn.LSTM(128, 128, device="meta")
+    with without_weights():
+        lstm = torch.nn.LSTM(128, 128)
     names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
     lstm.load_state_dict({f"{name}_l0": weights[f"lstm_cell.{name}"] for name in names}, assign=True)
     return weights, lstm

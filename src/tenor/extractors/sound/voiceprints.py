@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tenor.extractors import pretrained
 from tenor.extractors.sound.spectrogram import mel_power
+from tenor.system.device import without_weights
 
 # The package itself can't be a dependency, because one of its own needs a compiler.
 _WEIGHTS = (
@@ -39,9 +40,9 @@ class _Encoder(nn.Module):
 def _encoder(device: torch.device) -> _Encoder:
     # PyTorch reads its older format only as a whole pickle. That is safe here, since the file's hash is pinned.
     weights = torch.load(pretrained.file_in_wheel(*_WEIGHTS), "cpu", weights_only=False)["model_state"]
-    with torch.random.fork_rng([]):  # making layers draws random numbers, which a seeded training run would miss
+    with without_weights():
         encoder = _Encoder()
-    encoder.load_state_dict({name: weights[name] for name in encoder.state_dict()})
+    encoder.load_state_dict({name: weights[name] for name in encoder.state_dict()}, assign=True)
     return encoder.to(device).eval()
 
 
