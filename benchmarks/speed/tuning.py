@@ -1,8 +1,8 @@
 """Tuning a text encoder.
 
 An epoch on 400 of GitHub's training texts, with `roberta-base`. The baseline trains all its weights with transformers
-and AdamW, in padded batches of 16, shuffled or sorted by length. Tenor's time is a whole
-`tenor.train` of one epoch: loading, the frozen layers, tuning, 80 validation texts, the tuned features and `experts`.
+and AdamW, in batches of 16, sorted by length. Tenor's time is a whole `tenor.train` of one epoch:
+loading, the frozen layers, tuning, 80 validation texts, the tuned features and `experts`.
 """
 
 from pathlib import Path
@@ -36,5 +36,4 @@ def run(data: Path, _: Path) -> None:
             optimiser.zero_grad()
 
     lengths = [len(ids) for ids in tokenizer(train["text"].to_list()).input_ids]
-    for name, order in (("shuffled", np.arange(_TEXTS)), ("sorted", np.argsort(lengths))):
-        report("one epoch", "Python", ours, f"full fine-tuning, {name}", call(lambda o=order: epoch(o)).seconds)
+    report("one epoch", "Python", ours, "full fine-tuning", call(lambda: epoch(np.argsort(lengths))).seconds)

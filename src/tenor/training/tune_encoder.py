@@ -22,6 +22,7 @@ from tenor.nn.dropout import dropout
 from tenor.nn.optimisation import Run, seeded
 from tenor.nn.supervision import targets_of, visits_of
 from tenor.system.errors import TenorError
+from tenor.system.threads import unshared
 from tenor.training.fit_lexicon import fit_lexicon
 from tenor.training.tuning import Tuning, TuningSettings
 
@@ -167,6 +168,8 @@ def _lexicon(tuning: Tuning, train: Store, targets: hurdle.Targets) -> Updates:
     return {name: earlier[name] for name in (lexicon.TOKENS, lexicon.EVIDENCE) if name in earlier}
 
 
+# The frozen layers share out their rows, and PyTorch's own threads would spin on the cores that they need.
+@unshared()
 def tune(train: Store, tuning: Tuning, pools: bool, run: Run, device: torch.device) -> Tuned:
     """The store's text features must be those of `tuning.encoder`."""
     settings = tuning.settings
