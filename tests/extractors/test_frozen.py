@@ -117,7 +117,7 @@ def test_siglip_is_near_transformers(tmp_path, device):
     stock = saved(transformers.SiglipModel(transformers.SiglipConfig(**halves)), tmp_path)
     pixels = torch.randn(3, 3, 32, 32)
     ours = Siglip(tmp_path, torch.device(device))(pixels.to(device))
-    assert relative_error(ours, stock.vision_model(pixels).pooler_output) < 0.04
+    assert relative_error(ours, stock.vision_model(pixels).pooler_output) < 0.002
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])

@@ -1,4 +1,4 @@
-"""DINOv2 and SigLIP's vision half, in 8 bits. Tests hold their outputs near transformers'."""
+"""DINOv2, in 8 bits, and SigLIP's vision half. Tests hold their outputs near transformers'."""
 
 from pathlib import Path
 
@@ -75,9 +75,11 @@ def _siglip_layer(weights: Weights, name: str) -> EncoderLayer:
 
 
 class Siglip:
+    """In floats: 8 bits cost pictures a point of macro-F1."""
+
     def __init__(self, folder: Path, device: torch.device) -> None:
         weights = Weights(
-            folder, device, lambda name: name.removeprefix("vision_model.").replace("in_proj_", "in_proj.")
+            folder, device, lambda name: name.removeprefix("vision_model.").replace("in_proj_", "in_proj."), bits=32
         )
         layers = pretrained.settings(folder, "config.json")["vision_config"].get("num_hidden_layers", 12)
         self._patches = _Patches(weights, "embeddings.patch_embedding")
