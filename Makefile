@@ -3,22 +3,27 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 
-.PHONY: test test-install demo
+.PHONY: test lint pytest test-install demo
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-test: $(VENV)/installed
+test: lint pytest
+
+lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-install:
-	PYTHON=$(PYTHON) scripts/check_install.sh
+# Reordered by their numbers of tests, the slowest files would come last, and leave a core idle.
+pytest: $(VENV)/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-install: $(VENV)/installed
+	PYTHON=$(PYTHON) TORCH_FROM=$(abspath $(VENV)) scripts/check_install.sh
 
 demo: $(VENV)/installed
 	$(BIN)/tenor predict examples/spoken.mp3

@@ -13,11 +13,12 @@ FILES = {"audio": "audio_prosody4.csv", "vision": "visual_au_rank16.csv"}
 
 @pytest.fixture(scope="module")
 def stores(data, tmp_path_factory):
+    """The whole test splits, and a part of the others, since encoding them is most of this file's time."""
     folder = tmp_path_factory.mktemp("corpora")
-    for name in ("mosi", "sims"):
-        tenor.extract(data / name / "label.csv", feature={m: data / name / f for m, f in FILES.items()}).save(
-            folder / name
-        )
+    for name, stride in (("mosi", 2), ("sims", 3)):
+        rows = pl.read_csv(data / name / "label.csv", infer_schema=False)
+        rows = rows.filter((pl.col("mode") == "test") | (pl.int_range(pl.len()) % stride == 0))
+        tenor.extract(rows, feature={m: data / name / f for m, f in FILES.items()}).save(folder / name)
     return folder
 
 
