@@ -8,17 +8,21 @@ import pytest
 
 import tenor
 
+# A fifth of the default encoder's time, which is most of this file's. The bundled model's test has the larger one.
+ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 FILES = {"audio": "audio_prosody4.csv", "vision": "visual_au_rank16.csv"}
 
 
 @pytest.fixture(scope="module")
 def stores(data, tmp_path_factory):
-    """The whole test splits, and a part of the others, since encoding them is most of this file's time."""
+    """The whole test splits, and a part of the others."""
     folder = tmp_path_factory.mktemp("corpora")
     for name, stride in (("mosi", 2), ("sims", 3)):
         rows = pl.read_csv(data / name / "label.csv", infer_schema=False)
         rows = rows.filter((pl.col("mode") == "test") | (pl.int_range(pl.len()) % stride == 0))
-        tenor.extract(rows, feature={m: data / name / f for m, f in FILES.items()}).save(folder / name)
+        tenor.extract(rows, text_encoder=ENCODER, feature={m: data / name / f for m, f in FILES.items()}).save(
+            folder / name
+        )
     return folder
 
 
@@ -30,8 +34,8 @@ def late_fusion(stores):
 
 def test_late_fusion_on_mosi(stores, late_fusion):
     metrics = tenor.evaluate(late_fusion, stores / "mosi").metrics
-    assert metrics["non0_acc"] >= 0.82
-    assert metrics["mae"] <= 0.89
+    assert metrics["non0_acc"] >= 0.79  # a constant gets 0.58, and an MAE of 1.38
+    assert metrics["mae"] <= 1.0
 
 
 def test_casp_from_mosi_to_sims(cli, stores, late_fusion):
@@ -49,7 +53,7 @@ def test_casp_from_mosi_to_sims(cli, stores, late_fusion):
 
 def test_mosei_without_audio_as_source_and_target(data, stores, late_fusion):
     rows = pl.read_csv(data / "mosei/label.csv", infer_schema=False).gather_every(80)
-    mosei = tenor.extract(rows, feature={"vision": data / "mosei" / FILES["vision"]})
+    mosei = tenor.extract(rows, text_encoder=ENCODER, feature={"vision": data / "mosei" / FILES["vision"]})
     adapted, _ = tenor.adapt(late_fusion, mosei, method="casp", split="train", settings={"epochs": 3})
     assert tenor.evaluate(adapted, mosei, split="all").metrics["corr"] > 0.4
     assert tenor.evaluate(tenor.train(mosei, method="early-fusion"), stores / "mosi").metrics["corr"] > 0.4
@@ -57,7 +61,7 @@ def test_mosei_without_audio_as_source_and_target(data, stores, late_fusion):
 
 def test_experts_and_auto_from_mosi_to_sims(stores):
     model = tenor.train(stores / "mosi")
-    assert tenor.evaluate(model, stores / "mosi").metrics["mae"] < 0.8
+    assert tenor.evaluate(model, stores / "mosi").metrics["mae"] < 0.9
     adapted, report = tenor.adapt(model, stores / "sims", split="train")
     before, after = (tenor.evaluate(m, stores / "sims").metrics for m in (model, adapted))
     assert after["corr"] > before["corr"] + 0.05
@@ -66,9 +70,12 @@ def test_experts_and_auto_from_mosi_to_sims(stores):
     assert tenor.adapt(model, stores / "mosi", split="test")[1].kept_source
 
 
-def test_the_bundled_model_on_text(stores):
-    assert tenor.evaluate(None, stores / "mosi", without=list(FILES)).metrics["non0_acc"] >= 0.82
-    assert tenor.evaluate(None, stores / "sims", without=list(FILES)).metrics["acc"] >= 0.72
+@pytest.mark.parametrize(
+    ("name", "stride", "metric", "floor"), [("mosi", 4, "non0_acc", 0.82), ("sims", 1, "acc", 0.72)]
+)
+def test_the_bundled_model_on_text(data, name, stride, metric, floor):
+    rows = pl.read_csv(data / name / "label.csv", infer_schema=False).filter(mode="test").gather_every(stride)
+    assert tenor.evaluate(None, rows).metrics[metric] >= floor
 
 
 @pytest.mark.parametrize("method", ["mult", "pamd", "tfr-net"])

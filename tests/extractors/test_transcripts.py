@@ -94,6 +94,7 @@ def pretend(monkeypatch, attempt):
         return [greedy.Decoded([665] * len(m), m, *attempt(m[-1]), "en", 1.0) for m in moments]
 
     monkeypatch.setattr(greedy, "decode", decode)
+    monkeypatch.setattr(whisper.Encoder, "__call__", lambda *_: None)
 
 
 def test_what_does_not_fit_the_decoder_is_heard_in_parts(monkeypatch):

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-from synthetic import WIDTHS, changed, make_store, small_model
+from synthetic import WIDTHS, changed, make_store, small_model, small_settings
 
 import tenor
 from tenor.data.missing import Missing
@@ -38,7 +38,10 @@ def assert_agrees(model, path, store):
 
 @pytest.mark.parametrize("method", [name for name in METHODS if find_method(name).exportable])
 def test_onnx_agrees_with_pytorch_at_any_size_and_with_modalities_missing(method, tmp_path):
-    model = small_model(method, "classification" if method == "pamd" else "regression")
+    # Exporting takes seconds a layer, and these two have nine encoders.
+    settings = small_settings(method, **{"layers": 1} if method in ("mult", "pamd") else {})
+    task = "classification" if method == "pamd" else "regression"
+    model = tenor.train(make_store(absent=0.1), method=method, task=task, settings=settings, device="cpu")
     model.export(tmp_path / "model.onnx")
     session = assert_agrees(model, tmp_path / "model.onnx", make_store(20, seed=5, longest=70, absent=0.2))
     assert [given.shape for given in session.get_inputs()[:2]] == [

@@ -2,18 +2,29 @@
 
 import logging
 import sys
+import threading
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 log = logging.getLogger("tenor")
 
 
-def progress(items: Iterable[Any] | None, description: str, total: int | None = None) -> Any:
-    """A bar that appears only once the work has proved long, and writes little into a log file."""
+@cache
+def _bar_type() -> Any:
     from tqdm import tqdm  # here, because `tenor --help` imports this module
 
+    class Bar(tqdm):
+        """tqdm's own lock is a semaphore between processes, which a killed worker leaks with a warning."""
+
+    Bar.set_lock(threading.RLock())
+    return Bar
+
+
+def progress(items: Iterable[Any] | None, description: str, total: int | None = None) -> Any:
+    """A bar that appears only once the work has proved long, and writes little into a log file."""
     interactive = sys.stderr is not None and sys.stderr.isatty()
-    return tqdm(
+    return _bar_type()(
         items,
         desc=description,
         total=total,
