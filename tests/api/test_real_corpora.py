@@ -15,9 +15,9 @@ FILES = {"audio": "audio_prosody4.csv", "vision": "visual_au_rank16.csv"}
 
 @pytest.fixture(scope="module")
 def stores(data, tmp_path_factory):
-    """The whole test splits, and a part of the others."""
+    """All of CH-SIMS; of MOSI, the test split and half of the rest."""
     folder = tmp_path_factory.mktemp("corpora")
-    for name, stride in (("mosi", 2), ("sims", 3)):
+    for name, stride in (("mosi", 2), ("sims", 1)):
         rows = pl.read_csv(data / name / "label.csv", infer_schema=False)
         rows = rows.filter((pl.col("mode") == "test") | (pl.int_range(pl.len()) % stride == 0))
         tenor.extract(rows, text_encoder=ENCODER, feature={m: data / name / f for m, f in FILES.items()}).save(
@@ -40,7 +40,7 @@ def test_late_fusion_on_mosi(stores, late_fusion):
 
 def test_casp_from_mosi_to_sims(cli, stores, late_fusion):
     assert (
-        cli("adapt", stores / "sims", "--model", late_fusion, "--method", "casp", "--split", "train", "--out", "new")[0]
+        cli("adapt", stores / "sims", "--model", late_fusion, "--method", "casp", "--split", "valid", "--out", "new")[0]
         == 0
     )
     source, adapted = (
