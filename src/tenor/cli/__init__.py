@@ -17,16 +17,21 @@ class _Notices(logging.Handler):
         print(printable(record.getMessage()), file=sys.stderr)
 
 
-def _skip_last_collection() -> None:
-    """It takes a third of a short command's time. But Triton, of PyTorch's CUDA builds, would report leaks."""
-    if "triton" not in sys.modules:
-        gc.freeze()
+def _leave_memory_to_the_system() -> None:
+    """Taking the modules and Tenor's loaded models apart, object by object, is a third of a short command's time."""
+    if "triton" in sys.modules:  # of PyTorch's CUDA builds, which would report leaks
+        return
+    kept: list[object] = [
+        vars(module).copy() for name, module in list(sys.modules.items()) if name.startswith("tenor.")
+    ]
+    kept.append(kept)  # a frozen cycle is never freed
+    gc.freeze()
 
 
 def main() -> None:
-    # Importing PyTorch makes many objects that stay, and searching them for garbage slows a short command.
-    gc.set_threshold(100_000)
-    atexit.register(_skip_last_collection)
+    # The libraries make over half a million objects that stay, and searching them for garbage slows a short command.
+    gc.set_threshold(1_000_000)
+    atexit.register(_leave_memory_to_the_system)
     from tenor.cli.commands import app
     from tenor.cli.options import with_ray_address
 

@@ -1,5 +1,6 @@
 """`tenor serve`."""
 
+import gc
 from typing import Annotated
 
 from typer import Option
@@ -21,6 +22,7 @@ def serve(
     device: o.Device = None,
 ) -> None:
     """Score over HTTP, with a page to try it in a browser."""
+    gc.set_threshold(10_000)  # unlike other commands, a server makes cycles all day, which may hold on to requests
     tenor.serve(
         model,
         host=host,
