@@ -1,13 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 DEMO := build/demo
 
 .PHONY: test lint pytest test-install demo
 
-$(VENV)/installed: pyproject.toml constraints.txt
+# A step of its own, since test-install needs nothing else and can start beside the rest.
+$(VENV)/has-torch: constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) torch
+	touch $@
+
+$(VENV)/installed: pyproject.toml $(VENV)/has-torch
+	$(INSTALL) --editable ".[dev]"
 	touch $@
 
 test: lint pytest
@@ -22,7 +28,7 @@ lint: $(VENV)/installed
 pytest: $(VENV)/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-test-install: $(VENV)/installed
+test-install: $(VENV)/has-torch
 	PYTHON=$(PYTHON) TORCH_FROM=$(abspath $(VENV)) scripts/check_install.sh
 
 demo: $(VENV)/installed

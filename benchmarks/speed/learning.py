@@ -61,9 +61,10 @@ def adapters(source: Store, target: Store) -> None:
 
     def stream(samples: int) -> Cost:
         flow, store = tenor.Stream(experts), resized(target, samples)
+        flow.update(resized(target, flow.window))
         return call(lambda: [flow.predict(store.select(rows)) for rows in np.arange(samples).reshape(-1, 100)])
 
-    report_growth("a stream of {} samples, in hundreds", "Python", 10_000, stream)
+    report_growth("a stream of {} samples, in hundreds, with its window full", "Python", 10_000, stream)
 
 
 def commands(source: Store, target: Store, folder: Path) -> None:

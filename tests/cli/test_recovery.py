@@ -33,7 +33,7 @@ def kill_when(condition, *arguments):
         while not condition():
             assert process.poll() is None, f"it ended before it could be killed: {process.stderr.read()}"
             assert time.monotonic() < deadline
-            time.sleep(0.002)
+            time.sleep(0.02)
         process.kill()
 
 
