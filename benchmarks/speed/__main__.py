@@ -14,6 +14,8 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
+import tenor  # noqa: F401  (before PyTorch, as in a command, so that it sets how long threads spin)
+
 PARTS = ("start", "text", "speech", "video", "http_load", "networks", "tuning", "everyday", "learning", "readers")
 
 

@@ -9,15 +9,17 @@ import asyncio
 import re
 import subprocess
 import sys
+import threading
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import aiohttp
 import polars as pl
 from corpora import sentences
-from measure import Cost, best, call, command, memory, report
+from measure import Cost, best, busy_processes, call, command, memory, report
 
 _REQUESTS, _ROUNDS = 5000, 5
 
@@ -43,14 +45,20 @@ async def upload(url: str, path: Path) -> None:
 
 
 @contextmanager
-def busy_processes(count: int) -> Iterator[None]:
-    processes = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+def uploads_without_end(url: str, path: Path) -> Iterator[None]:
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.is_set():
+            asyncio.run(upload(url, path))
+
+    with ThreadPoolExecutor(1) as pool:
+        uploads = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            done.set()
+        uploads.result()
 
 
 def run(data: Path, folder: Path) -> None:
@@ -79,8 +87,15 @@ def run(data: Path, folder: Path) -> None:
             def uploading(name: str) -> Cost:
                 return call(lambda: asyncio.run(upload(url, data / "clips" / name)), server.pid)
 
-            report("a 2.4 s clip", "HTTP", best(3, lambda: uploading("mosi_positive.mp4")), "real time", 2.44)
+            clip = best(3, lambda: uploading("mosi_positive.mp4"))
+            report("a 2.4 s clip", "HTTP", clip, "real time", 2.44)
+            with busy_processes(3):
+                crowded = best(3, lambda: uploading("mosi_positive.mp4"))
+            report("a 2.4 s clip, beside three busy processes", "HTTP", crowded, "the clip", clip.seconds)
             report("a 59 s talk", "HTTP", uploading("mosei_talk.mp4"), "real time", 58.68)
+            with uploads_without_end(url, data / "clips/mosei_talk.mp4"):
+                crowded = call(lambda: asyncio.run(send(url, texts[500:750], 1)), server.pid).per(0.25)
+            report("1 client, while talks are scored", "HTTP", crowded, "1 client", one.seconds)
         finally:
             server.terminate()
     print(f"\nReplies by status: {dict(statuses)}. Private MB after each fifth of them: {', '.join(sizes)}.")

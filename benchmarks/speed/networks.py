@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
-from measure import Cost, call, report
+from measure import Cost, busy_processes, call, report
 from padded import PaddedEarlyFusion, PaddedLateFusion, PaddedMult
 
 from tenor.adapters.casp import CaspSettings, consistency_loss
@@ -132,5 +132,11 @@ def run(data: Path, _: Path) -> None:
     aligned, unaligned = (mosi_shaped(data, shape) for shape in PADDED)
     for method in BASELINES:
         compare(method, "aligned", aligned, ["train", "adapt", "predict"], CPU)
+    step = tenor_steps("late-fusion", aligned, CPU)["train"]
+    idle = per_batch(*step)
+    with busy_processes(3):
+        report(
+            "train late-fusion, aligned, beside three busy processes", "Python", per_batch(*step), "idle", idle.seconds
+        )
     compare("late-fusion", "unaligned", unaligned, ["train", "predict"], CPU)
     compare("mult", "unaligned", unaligned, ["train"], CPU)

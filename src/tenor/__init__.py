@@ -1,5 +1,6 @@
 """Tenor: multimodal sentiment analysis that survives missing modalities and new domains."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,11 @@ if TYPE_CHECKING:
     from tenor.data.store import Store
     from tenor.serving import serve
     from tenor.system.errors import TenorError
+
+# Between operations, PyTorch's threads on Linux spin a hundred times as long by default, and on a busy machine that
+# takes most of training's time. OpenMP reads this when PyTorch is first imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 __version__ = "0.1.0"
 __all__ = [

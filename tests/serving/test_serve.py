@@ -267,6 +267,11 @@ def test_a_full_queue_refuses_and_clients_that_leave_free_it_and_stop_their_work
     assert post(server, files=sheet).status_code == 200
 
 
+def test_uploads_run_at_the_servers_priority_so_that_other_programs_cannot_starve_them(server):
+    with held_up(server) as worker:
+        assert worker.nice() == worker.parent().nice()
+
+
 def test_abandoned_work_ends_early_and_leaves_the_next_request_its_own_rows(server):
     connection = begin_upload(server, b"text\n" + b"bad bad bad\n" * 10_000, path="/v1/predict/stream")
     reply = connection.getresponse()

@@ -1,5 +1,8 @@
 import itertools
 import multiprocessing
+import os
+import subprocess
+import sys
 import threading
 import time
 import warnings
@@ -74,3 +77,16 @@ def test_threads_leave_the_programs_warnings_as_they_were():
 
     list(in_parallel(work, range(3)))
     assert warnings.filters == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does PyTorch use GNU's OpenMP")
+@pytest.mark.parametrize(("chosen", "spins"), [({}, 3000), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)])
+def test_pytorchs_threads_spin_briefly_unless_the_user_chose_otherwise(chosen, spins):
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "GOMP_"))}
+    command, environment = (
+        [sys.executable, "-c", "import tenor, torch"],
+        plain | chosen | {"OMP_DISPLAY_ENV": "VERBOSE"},
+    )
+    assert (
+        f"GOMP_SPINCOUNT = '{spins}'" in subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    )

@@ -1,4 +1,4 @@
-"""Bounded queues: short texts are batched in this process, and long work runs in another that yields to it."""
+"""Bounded queues: short texts are batched in this process, and long work runs in another."""
 
 import asyncio
 import threading

@@ -1,8 +1,10 @@
-"""A process for long work. It yields to the server, can be stopped, and takes the blow if a file crashes a decoder."""
+"""A process for long work. It can be stopped, and takes the blow if a file crashes a decoder.
+
+It keeps the server's priority. At a lower one it would yield to every other program too, and starve on a busy machine.
+"""
 
 import logging
 import multiprocessing
-import os
 import signal
 import tempfile
 import threading
@@ -94,8 +96,6 @@ def _serve(pipe: Connection, model_file: Path, device: str, temporary: Path) -> 
     # A terminal and systemd signal the whole group, but it is for the server to say when work ends.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
-    if hasattr(os, "nice"):
-        os.nice(15)
     tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a killed process would leak
     tempfile.tempdir = str(temporary)
     model = load(model_file, device)
