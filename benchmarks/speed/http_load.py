@@ -69,10 +69,14 @@ def run(data: Path, folder: Path) -> None:
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = next(found[0] for said in server.stderr if (found := re.search(r"http://\S+", said))) + "/v1/predict"
-            one = call(lambda: asyncio.run(send(url, texts[:250], 1)), server.pid).per(0.25)
+
+            def one_client(first: int) -> Cost:
+                return call(lambda: asyncio.run(send(url, texts[first : first + 250], 1)), server.pid).per(0.25)
+
+            one = one_client(0)
             report("1 client", "HTTP", one, "the batch command", batch)
             with busy_processes(3):
-                crowded = call(lambda: asyncio.run(send(url, texts[250:500], 1)), server.pid).per(0.25)
+                crowded = one_client(250)
             report("1 client, beside three busy processes", "HTTP", crowded, "1 client", one.seconds)
             statuses, sizes = Counter[int](), []
 
@@ -94,7 +98,7 @@ def run(data: Path, folder: Path) -> None:
             report("a 2.4 s clip, beside three busy processes", "HTTP", crowded, "the clip", clip.seconds)
             report("a 59 s talk", "HTTP", uploading("mosei_talk.mp4"), "real time", 58.68)
             with uploads_without_end(url, data / "clips/mosei_talk.mp4"):
-                crowded = call(lambda: asyncio.run(send(url, texts[500:750], 1)), server.pid).per(0.25)
+                crowded = one_client(500)
             report("1 client, while talks are scored", "HTTP", crowded, "1 client", one.seconds)
         finally:
             server.terminate()
